@@ -1,0 +1,1 @@
+"""Tables and point files, in and out."""

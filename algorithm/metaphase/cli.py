@@ -1,0 +1,124 @@
+"""The `metaphase` command."""
+
+import json
+import logging
+import sys
+from itertools import chain
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from metaphase.bundles.runners import Device
+from metaphase.cohort import list_jobs, read_ahead, result_folder
+from metaphase.errors import MetaphaseError, describe
+from metaphase.mitosis.detector import MitosisDetector
+from metaphase.progress import progress_on_terminal, track
+from metaphase.version import VERSION
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+Inputs = Annotated[list[Path], typer.Argument(help="Images, folders, or tables like images.csv.", readable=False)]
+Out = Annotated[Path, typer.Option(help="The folder to write to.", file_okay=False)]
+Mpp = Annotated[float | None, typer.Option(help="µm per pixel; overrides what files and tables say.")]
+Split = Annotated[str | None, typer.Option(help="Use only the table rows of this split.")]
+Model = Annotated[str, typer.Option(help="A shipped model's name, or a bundle's folder.")]
+DeviceOption = Annotated[Device, typer.Option(help="auto uses CUDA where torch and a GPU are present.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(VERSION)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Find mitotic figures in histology images. For research use only."""
+
+
+@app.command()
+def mitosis(
+    inputs: Inputs,
+    out: Out,
+    mpp: Mpp = None,
+    split: Split = None,
+    model: Model = "mitosis",
+    device: DeviceOption = "auto",
+) -> None:
+    """Find mitotic figures in H&E images. Each image gets OUT/<stem>/."""
+    jobs, errors = list_jobs(inputs, mpp, split)
+    for error in errors:
+        _complain(str(error))
+    failed = bool(errors)
+    if jobs:
+        out.mkdir(parents=True, exist_ok=True)
+        images = read_ahead(jobs)
+        first = next(images)
+        detector = MitosisDetector(model, device)
+        for job, image in track(chain([first], images), "Images", len(jobs)):
+            try:
+                result = detector.detect(image.result())
+                folder = result_folder(out, job.path, detector.task)
+                result.save(folder)
+                print(f"{job.path}: {result.count} found in {result.tissue_area_mm2:.3g} mm² of tissue -> {folder}")
+            except (MetaphaseError, OSError, MemoryError) as error:
+                _complain(
+                    str(error) if isinstance(error, MetaphaseError) else f"{job.path}: no result: {describe(error)}"
+                )
+                failed = True
+    raise typer.Exit(failed)
+
+
+@app.command()
+def evaluate(
+    predictions: Annotated[Path, typer.Argument(help="The --out folder of a run.")],
+    truth: Annotated[Path, typer.Argument(help="A folder with images.csv and points.csv, or either file.")],
+    split: Split = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+) -> None:
+    """Score a run against labelled points: precision, recall, F1 and AP, pooled and per domain."""
+    from metaphase.evaluation.scoring import evaluate_run
+    from metaphase.evaluation.table import figures_table
+
+    figures = evaluate_run(predictions, truth, split)
+    print(json.dumps(figures, indent=2) if as_json else figures_table(figures))
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, typer.Argument(help="A shipped recipe's name, or a YAML file.")],
+    data: Annotated[Path, typer.Option(help="The folder with the recipe's sets, or one set.")],
+    out: Out,
+    device: DeviceOption = "auto",
+) -> None:
+    """Train a bundle. Run the same command again to resume."""
+    from importlib.metadata import entry_points
+
+    try:
+        run = entry_points(group="metaphase.training")["train"].load()
+    except ModuleNotFoundError as error:
+        raise MetaphaseError(f"training needs {error.name}: install metaphase with its `train` extra") from error
+    log = logging.getLogger("metaphase_training")
+    log.setLevel(logging.INFO)
+    log.addHandler(logging.StreamHandler(sys.stdout))
+    run(recipe, data, out, device)
+
+
+def _complain(message: str) -> None:
+    print("metaphase:", " ".join(message.splitlines()), file=sys.stderr)
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # any file name can be printed
+    try:
+        with progress_on_terminal():
+            app()
+    except MetaphaseError as error:
+        _complain(str(error))
+        sys.exit(1)
+    except OSError as error:
+        _complain(f"{error.filename}: {describe(error)}" if error.filename else describe(error))
+        sys.exit(1)

@@ -1,0 +1,85 @@
+"""Detection metrics, as plain functions on points in µm."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from grand_challenge_metrics.scorers import find_hits_for_targets, score_detection
+
+MITOSIS_RADIUS_UM = 7.5
+_RECALL_STEPS = np.linspace(0, 1, 101)
+_BOOTSTRAP_DRAWS = 1000
+
+
+@dataclass(frozen=True)
+class ImageMatch:
+    """How one image's predictions compare with its true points."""
+
+    case: str
+    domain: str
+    counts: np.ndarray  # true positives, false positives and false negatives of the accepted points
+    scores: np.ndarray  # of every candidate
+    hits: np.ndarray  # whether each candidate found a true point that no better one had
+
+
+def count_matches(truth: np.ndarray, predicted: np.ndarray, radius: float = MITOSIS_RADIUS_UM) -> np.ndarray:
+    """True positives, false positives and false negatives, by MIDOG's own scorer."""
+    score = score_detection(ground_truth=truth, predictions=predicted, radius=radius)
+    return np.array([score.true_positives, score.false_positives, score.false_negatives])
+
+
+def ranked_hits(truth: np.ndarray, xy: np.ndarray, scores: np.ndarray, radius: float = MITOSIS_RADIUS_UM) -> np.ndarray:
+    """Best score first, each candidate takes its nearest unclaimed true point."""
+    hits, claimed = np.zeros(len(xy), bool), set()
+    if len(truth) and len(xy):
+        nearby = find_hits_for_targets(targets=xy, predictions=truth, radius=radius)
+        for index in np.argsort(-scores, kind="stable"):
+            if free := [point for point in nearby[index] if point not in claimed]:
+                claimed.add(free[0])
+                hits[index] = True
+    return hits
+
+
+def precision_recall_f1(counts: np.ndarray) -> np.ndarray:
+    """From counts on the last axis. A ratio of nothing to nothing is 1: no mistake was made."""
+    found, false, missed = np.moveaxis(counts, -1, 0)
+    right = np.stack([found, found, 2 * found], axis=-1)
+    total = right + np.stack([false, missed, false + missed], axis=-1)
+    return np.divide(right, total, out=np.ones(total.shape), where=total > 0)
+
+
+def average_precision(ranked: np.ndarray, weights: np.ndarray, true_points: float) -> float:
+    """Interpolated at 101 recall steps. `ranked` flags the hits, best first; each counts `weights` times."""
+    if not true_points:
+        return float(not weights.any())
+    found, listed = np.cumsum(ranked * weights), np.cumsum(weights)
+    best_beyond = np.maximum.accumulate((found / np.maximum(listed, 1))[::-1])[::-1]
+    return float(np.append(best_beyond, 0)[np.searchsorted(found / true_points, _RECALL_STEPS - 1e-9)].mean())
+
+
+def summarise(matches: Sequence[ImageMatch]) -> dict:
+    """Pooled figures, each with a 95% interval from resampling cases. One case gives no interval."""
+    cases, case_of = np.unique([match.case for match in matches], return_inverse=True)
+    counts = np.array([match.counts for match in matches])
+    # Among equal scores misses come first, so that the order of the images cannot flatter the result.
+    hits = np.concatenate([match.hits for match in matches])
+    order = np.lexsort((hits, -np.concatenate([match.scores for match in matches])))
+    ranked, ranked_case = hits[order], np.repeat(case_of, [len(match.hits) for match in matches])[order]
+
+    def figures(case_weights: np.ndarray) -> list[float]:
+        pooled = case_weights[case_of] @ counts
+        return [
+            *precision_recall_f1(pooled),
+            average_precision(ranked, case_weights[ranked_case], pooled[0] + pooled[2]),
+        ]
+
+    names = "precision", "recall", "f1", "ap"
+    draws = np.random.default_rng(0).multinomial(len(cases), np.full(len(cases), 1 / len(cases)), _BOOTSTRAP_DRAWS)
+    intervals = np.percentile([figures(draw) for draw in draws], (2.5, 97.5), axis=0).T.tolist()
+    return {
+        "images": len(matches),
+        "cases": len(cases),
+        **dict(zip(("true_positives", "false_positives", "false_negatives"), counts.sum(axis=0).tolist(), strict=True)),
+        **dict(zip(names, map(float, figures(np.ones(len(cases)))), strict=True)),
+        "intervals": dict(zip(names, intervals, strict=True)) if len(cases) > 1 else None,
+    }

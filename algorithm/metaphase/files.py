@@ -1,0 +1,43 @@
+"""Writing that leaves a whole file or none."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+
+@contextmanager
+def staged_file(path: Path) -> Iterator[Path]:
+    """Yield a place to write to; it becomes `path` once the block has succeeded."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
+        staged = Path(scratch, path.name)
+        yield staged
+        staged.replace(path)
+
+
+def write_folder(folder: Path, texts: dict[str, str]) -> None:
+    """Write all of `texts`, by file name, into `folder`. Files of other names stay.
+
+    The last file marks the folder as whole: while old files are being replaced, it is absent.
+    """
+    folder = folder.resolve()
+    replacing = folder.is_dir()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder if replacing else folder.parent, prefix=".partial-") as scratch:
+        staged = Path(scratch, "files")
+        staged.mkdir()
+        for name, text in texts.items():
+            (staged / name).write_text(text, encoding="utf-8", newline="")
+        if not replacing:
+            staged.rename(folder)
+            return
+        (folder / list(texts)[-1]).unlink(missing_ok=True)
+        for name in texts:
+            (staged / name).replace(folder / name)
+
+
+def is_hidden(path: Path, below: Path) -> bool:
+    """Whether `path` is, or lies in, a dot file below `below`, such as macOS's `._` companions."""
+    return any(part.startswith(".") for part in Path(os.path.relpath(path, below)).parts)

@@ -1,0 +1,1 @@
+"""Any file -> pixels at a wanted µm/px; tissue; tiles."""

@@ -1,0 +1,96 @@
+"""TIFF and its relatives, through tifffile."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
+
+from metaphase.images.header import MM_PER_INCH, Header
+from metaphase.images.image import MAX_DECODED_PIXELS, MAX_STREAMED_PIXELS, Alpha, Pair, Raster
+from metaphase.parallel import thread_count
+
+# tifffile logs its doubts about a file; what matters reaches the user as an error.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+STREAM_ABOVE_PIXELS = 2**27
+
+_MM_PER_RESOLUTION_UNIT = {2: MM_PER_INCH, 3: 10.0, 4: 1.0, 5: 0.001}
+_UM_PER_UNIT = {"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6} | dict.fromkeys(
+    ["µm", "μm", "um", "\\u00B5m", "micron", "microns"], 1.0
+)
+_ALPHA: dict[int, Alpha] = {EXTRASAMPLE.ASSOCALPHA: "premultiplied", EXTRASAMPLE.UNASSALPHA: "straight"}
+
+
+def read_header(path: Path) -> Header:
+    with tifffile.TiffFile(path) as tiff:
+        if not tiff.series:
+            raise ValueError("the file is truncated or holds no image")
+        series = tiff.series[0]
+        page = series.keyframe
+        for part in filter(None, series.pages):
+            ends = np.add(part.dataoffsets, part.databytecounts) if part.dataoffsets else [np.inf]
+            if part.parent is tiff and np.max(ends) > tiff.filehandle.size:
+                raise ValueError("the file is truncated")
+        axes = _axes(series.axes, series.shape)
+        alpha = _ALPHA.get(page.extrasamples[-1], "none") if page.extrasamples else "none"
+        plain = _decodes_to_grey_or_rgb(page)
+        streamable = plain and page.is_tiled
+
+        def decode() -> Raster:
+            if not plain:
+                import imagecodecs
+
+                return Raster(imagecodecs.tiff_decode(path.read_bytes(), asrgb=True), alpha="premultiplied")
+            if streamable and page.imagewidth * page.imagelength > STREAM_ABOVE_PIXELS:
+                import zarr
+
+                return Raster(zarr.open(tifffile.imread(path, aszarr=True, level=0), mode="r"), axes, alpha)
+            return Raster(tifffile.imread(path, maxworkers=thread_count()), axes, alpha)
+
+        unit = page.tags.valueof("ResolutionUnit")
+        return Header(
+            page.imagewidth,
+            page.imagelength,
+            decode,
+            spacing_mm=_pixel_size(page, _MM_PER_RESOLUTION_UNIT.get(unit)),
+            described_mpp=_described_mpp(tiff, page),
+            max_pixels=MAX_STREAMED_PIXELS if streamable else MAX_DECODED_PIXELS,
+        )
+
+
+def _decodes_to_grey_or_rgb(page: Any) -> bool:
+    """tifffile converts YCbCr only inside JPEG; libtiff converts that, palettes and CMYK anywhere."""
+    if page.photometric == PHOTOMETRIC.YCBCR:
+        return page.compression == COMPRESSION.JPEG and page.planarconfig == PLANARCONFIG.CONTIG
+    return page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK)
+
+
+def _axes(stored: str, shape: tuple[int, ...]) -> str:
+    others = [axis for axis, length in zip(stored, shape, strict=True) if axis not in "YX" and length > 1]
+    if len(others) > 1 or set(others) & set("ZT"):
+        raise ValueError(f"it is a stack of images (axes {stored}); save one plane")
+    return "".join(axis if axis in "YX" else "C" if axis in others else "-" for axis in stored)
+
+
+def _pixel_size(page: Any, unit: float | None) -> Pair | None:
+    x, y = (page.tags.valueof(tag, (0, 1)) for tag in ("XResolution", "YResolution"))
+    return (unit * x[1] / x[0], unit * y[1] / y[0]) if unit and x[0] and y[0] else None
+
+
+def _described_mpp(tiff: Any, page: Any) -> Pair | None:
+    if tiff.is_ome:
+        sizes = dict(re.findall(r'PhysicalSize([XY](?:Unit)?)="([^"]*)"', page.description)[::-1])
+        if "X" in sizes and "Y" in sizes:
+            x, y = (float(sizes[axis]) * _UM_PER_UNIT.get(sizes.get(f"{axis}Unit", "µm"), 0) for axis in "XY")
+            return x, y
+    if tiff.is_imagej and (unit := _UM_PER_UNIT.get(tiff.imagej_metadata.get("unit"))):
+        return _pixel_size(page, unit)
+    if aperio := re.search(r"\|MPP = (\d*[.,]?\d+)", page.description):
+        size = float(aperio[1].replace(",", "."))
+        return size, size
+    # The TIFF standard's default unit is the inch, though the platform ignores a resolution without one.
+    return None if "ResolutionUnit" in page.tags else _pixel_size(page, MM_PER_INCH * 1000)

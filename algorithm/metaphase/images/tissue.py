@@ -1,0 +1,94 @@
+"""Where an image holds stained tissue, and not glass, ink or dust."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from metaphase.images.image import Image
+from metaphase.images.tiles import Tile, tile_grid
+from metaphase.parallel import parallel_map
+
+SAMPLE_UM = 1.0
+SAMPLES_PER_CELL = 8  # a side
+_BLOCK_CELLS = 64
+_COLOUR_SAMPLES = 200_000
+
+# All in 8-bit levels.
+_MIN_TEXTURE = 2.0  # tissue varies within a cell; glass and a stroke of ink hardly do
+_MIN_STAIN = 3.0  # both dyes absorb green most
+_GLASS = 225
+
+
+@dataclass(frozen=True)
+class Tissue:
+    mask: np.ndarray  # one flag per cell
+    cell_px: np.ndarray  # a cell's width and height at full resolution
+    area_mm2: float
+    colours: np.ndarray  # an even sample of the tissue's pixels, N × RGB
+    colourless_share: float  # of the image: textured, but without stain
+
+    def covers(self, xy: np.ndarray) -> np.ndarray:
+        column, row = np.clip(xy // self.cell_px, 0, np.array(self.mask.shape[::-1]) - 1).astype(int).T
+        return self.mask[row, column]
+
+    def touches(self, tile: Tile, scale: np.ndarray) -> bool:
+        left, top, right, bottom = (np.reshape(tile.core, (2, 2)) * scale / self.cell_px).ravel()
+        return bool(self.mask[int(top) : math.ceil(bottom), int(left) : math.ceil(right)].any())
+
+
+def find_tissue(image: Image) -> Tissue:
+    """Judge cells of about 8 µm, from a pixel in every µm, in one pass over the image."""
+    step = np.maximum(1, np.round(SAMPLE_UM / np.array(image.mpp))).astype(int)
+    cell_px = step * SAMPLES_PER_CELL
+    columns, rows = np.ceil(np.array([image.width, image.height]) / cell_px).astype(int).tolist()
+    stained, colourless = np.zeros((2, rows, columns), np.uint8)
+    colours = np.zeros((rows, columns, _colours_per_cell(rows * columns), 3), np.uint8)
+
+    def survey(block: Tile) -> None:
+        cells = np.s_[block.top : block.bottom, block.left : block.right]
+        pixels = image.read_rgb(*(np.reshape(block.core, (2, 2)) * cell_px).ravel().tolist())
+        samples = np.ascontiguousarray(pixels[:: step[1], :: step[0]])
+        missing = [-length % SAMPLES_PER_CELL for length in samples.shape[:2]]
+        samples = cv2.copyMakeBorder(samples, 0, missing[0], 0, missing[1], cv2.BORDER_REFLECT)
+        stained[cells], colourless[cells] = _judge_cells(samples, block.size)
+        by_cell = samples.reshape(block.size[1], SAMPLES_PER_CELL, block.size[0], SAMPLES_PER_CELL, 3)
+        # Steps of 27 visit all 64 samples of a cell, well spread.
+        row, column = np.divmod(np.arange(colours.shape[2]) * 27 % SAMPLES_PER_CELL**2, SAMPLES_PER_CELL)
+        colours[cells] = by_cell[:, row, :, column].transpose(1, 2, 0, 3)
+
+    parallel_map(survey, tile_grid(columns, rows, _BLOCK_CELLS), "Finding tissue")
+    mask = _tidy(stained)
+    widths, heights = (
+        np.diff(np.minimum(np.arange(count + 1) * cell, length))
+        for count, cell, length in zip((columns, rows), cell_px, (image.width, image.height), strict=True)
+    )
+    area_mm2 = float(heights @ np.einsum("rc,c->r", mask, widths)) * image.mpp[0] * image.mpp[1] / 1e6
+    sample = colours[mask & stained.astype(bool)].reshape(-1, 3)
+    sample = sample[:: max(1, len(sample) // _COLOUR_SAMPLES) | 1]
+    return Tissue(mask, cell_px, area_mm2, sample[sample[:, 1] < _GLASS], float(colourless.mean()))
+
+
+def _colours_per_cell(cells: int) -> int:
+    """Every sample up to a 2 mm² region, so that glass around it changes nothing; fewer beyond, to bound memory."""
+    return int(np.clip(2**24 // cells, 1, SAMPLES_PER_CELL**2))
+
+
+def _judge_cells(samples: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    def cell_means(values: np.ndarray) -> np.ndarray:
+        return cv2.resize(values.astype(np.float32), size, interpolation=cv2.INTER_AREA)
+
+    red, green, blue = cell_means(samples).transpose(2, 0, 1)
+    textured = cell_means(np.square(samples[..., 1], dtype=np.float32)) - green**2 > _MIN_TEXTURE**2
+    stain = (red + blue) / 2 - green
+    ink = (green - red > 20) | (blue - red > 110) | (np.maximum(red, blue) < 40)
+    return textured & (stain > _MIN_STAIN) & ~ink, textured & (np.abs(stain) < 1) & (np.abs(red - blue) < 2)
+
+
+def _tidy(stained: np.ndarray) -> np.ndarray:
+    """Join loose tissue, drop specks and the rims of ink strokes, then fill holes the size of a few nuclei."""
+    mask = stained
+    for operation, cells in ((cv2.MORPH_CLOSE, 3), (cv2.MORPH_OPEN, 3), (cv2.MORPH_CLOSE, 5)):
+        mask = cv2.morphologyEx(mask, operation, np.ones((cells, cells), np.uint8))
+    return mask.astype(bool)

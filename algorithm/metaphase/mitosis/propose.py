@@ -1,0 +1,41 @@
+"""Stage 2: RetinaNet candidates, tile by tile."""
+
+import numpy as np
+
+from metaphase.bundles.description import ProposeStage
+from metaphase.bundles.runners import Runner
+from metaphase.images.image import Image
+from metaphase.images.resample import Resampled
+from metaphase.images.tiles import Tile, tile_grid
+from metaphase.images.tissue import Tissue
+from metaphase.mitosis.anchors import decode_anchors, suppress_neighbours
+from metaphase.mitosis.normalise import Recolour
+from metaphase.parallel import parallel_map
+
+MARGIN_PX = 32
+COARSEST_STRIDE_PX = 16
+
+
+def propose(
+    image: Image, tissue: Tissue, recolour: Recolour, detector: Runner, stage: ProposeStage, tile_px: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Positions and scores of the candidates on tissue, best first."""
+    view = Resampled(image, stage.mpp)
+
+    def search(tile: Tile) -> np.ndarray:
+        pixels = recolour(view.read(*tile.origin, *tile.size))
+        hits = decode_anchors(detector(pixels[None]), stage, stage.min_score)
+        return np.column_stack([hits.xy + tile.origin, hits.score])[tile.owns(hits.anchor_xy + tile.origin)]
+
+    tiles = tile_grid(*view.size, tile_px, MARGIN_PX, COARSEST_STRIDE_PX)
+    tiles = [tile for tile in tiles if tissue.touches(tile, view.scale)]
+    found = np.concatenate([np.empty((0, 3)), *parallel_map(search, tiles, "Proposing")])
+    xy, score = found[:, :2] * view.scale, found[:, 2]
+
+    # A figure cut by the edge merges with its mirror image, and may be centred just outside.
+    size = np.array([image.width, image.height])
+    inside = np.clip(xy, 0, size - 1)
+    usable = (np.abs(xy - inside) * image.mpp <= stage.anchors[0].stride_um / 2).all(axis=1) & tissue.covers(inside)
+    xy, score = inside[usable], score[usable]
+    kept = suppress_neighbours(xy * image.mpp, score, stage.min_distance_um)
+    return xy[kept], score[kept]

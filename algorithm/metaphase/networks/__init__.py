@@ -1,0 +1,1 @@
+"""The torch modules, each defined once, for training and for CUDA."""

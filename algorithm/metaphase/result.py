@@ -1,0 +1,97 @@
+"""What a detector found in one image."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metaphase.annotations.geojson import geojson_text
+from metaphase.annotations.points import points_text
+from metaphase.files import write_folder
+from metaphase.version import VERSION
+
+FORMAT_VERSION = 1
+SUMMARY_FILE, DETECTIONS_FILE, CANDIDATES_FILE = "summary.json", "detections.csv", "candidates.csv"
+POINT_NAMES = {"mitosis": "mitotic figure"}
+
+
+def make_table(xy: np.ndarray, score: np.ndarray, **other_scores: np.ndarray) -> np.ndarray:
+    """A structured array, best first. It is rounded here, so that memory and every file agree."""
+    columns = {"x_px": xy[:, 0], "y_px": xy[:, 1], "score": score, **other_scores}
+    table = np.empty(len(score), [(name, np.float64) for name in columns])
+    for name, values in columns.items():
+        table[name] = np.round(values.astype(np.float64), 2 if name.endswith("_px") else 4)
+    return table[np.argsort(-table["score"], kind="stable")]
+
+
+def positions(table: np.ndarray) -> np.ndarray:
+    return np.column_stack([table["x_px"], table["y_px"]])
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """Positions are in full-resolution pixels, from the top left corner."""
+
+    task: str
+    candidates: np.ndarray = field(repr=False)  # everything proposed, as a structured array
+    threshold: float
+    source: str | None
+    size_px: tuple[int, int]
+    mpp_xy: tuple[float, float]
+    tissue_area_mm2: float
+    model: str
+    device: str
+
+    @property
+    def table(self) -> np.ndarray:
+        """The accepted candidates. `pandas.DataFrame(result.table)` takes it as it is."""
+        return self.candidates[self.candidates["score"] >= self.threshold]
+
+    @property
+    def points(self) -> np.ndarray:
+        """N × 2: x, then y."""
+        return positions(self.table)
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self.table["score"]
+
+    @property
+    def count(self) -> int:
+        return len(self.table)
+
+    def __len__(self) -> int:
+        return self.count
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "task": self.task,
+            "source": self.source,
+            "count": self.count,
+            "count_per_mm2": round(self.count / self.tissue_area_mm2, 2) if self.tissue_area_mm2 else None,
+            "tissue_area_mm2": round(self.tissue_area_mm2, 6),
+            "mpp": round(sum(self.mpp_xy) / 2, 6),
+            "mpp_x": round(self.mpp_xy[0], 6),
+            "mpp_y": round(self.mpp_xy[1], 6),
+            "width_px": self.size_px[0],
+            "height_px": self.size_px[1],
+            "threshold": self.threshold,
+            "model": self.model,
+            "device": self.device,
+            "version": VERSION,
+        }
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the result's files into `folder`: all of them, or none."""
+        texts = {
+            DETECTIONS_FILE: points_text(self.table),
+            CANDIDATES_FILE: points_text(self.candidates),
+            "detections.geojson": geojson_text(self.table, POINT_NAMES[self.task]),
+            SUMMARY_FILE: json.dumps(self.summary, indent=2) + "\n",
+        }
+        write_folder(Path(folder), texts)

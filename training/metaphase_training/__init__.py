@@ -1,0 +1,1 @@
+"""What makes bundles. Needs the `train` extra."""

@@ -1,0 +1,44 @@
+"""A bundle's model card."""
+
+from collections.abc import Iterable, Sequence
+
+from metaphase.version import VERSION
+from metaphase_training.data.sets import Splits
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [[_plain(cell) for cell in row] for row in (header, *rows)]
+    lines.insert(1, ["---"] * len(header))
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def model_card(name: str, purpose: str, label: str, splits: Splits, pretrained: Sequence[str], figures: str) -> str:
+    rows = []
+    for source in dict.fromkeys(example.source for example in splits.train):
+        members = [example for example in splits.train if example.source == source]
+        points = sum(len(example.points(label)) for example in members)
+        rows.append((source.folder, len(members), points, source.credit, source.licence))
+    return f"""# Model card: {_plain(name)}
+
+**For research use only.** This is not a medical device. The terms of its training data, below, may forbid
+commercial use.
+
+{purpose}
+
+Trained with metaphase {VERSION}; `recipe.json` holds every setting.
+Pretrained weights: {_plain(", ".join(pretrained)) or "none"}.
+
+## Training data
+
+{markdown_table(("set", "images", f"{label} labels", "credit", "licence"), rows)}
+
+## Figures on val
+
+{figures}
+"""
+
+
+def _plain(value: object) -> str:
+    """Names from users' files stay text when the card is rendered."""
+    text = f"{value:.3f}" if isinstance(value, float) else " ".join(str(value).split())
+    return "".join(f"\\{character}" if character in "\\`*[]<>|" else character for character in text)

@@ -1,0 +1,1 @@
+"""Training images: sets on disk, crops, and augmentation."""

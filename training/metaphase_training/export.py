@@ -1,0 +1,139 @@
+"""From a stage's saved weights to the ONNX graph that runs on a CPU."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from safetensors.numpy import load_file
+
+from metaphase.bundles.bundle import graph_path, weights_path
+from metaphase.bundles.description import Stage
+from metaphase.bundles.weights import SCALE_SUFFIX, load_network
+from metaphase.files import staged_file
+
+_OPSET = 18
+Axes = dict[int, str]
+
+
+def export_float(folder: Path, stage: Stage, inputs: Sequence[np.ndarray], free_axes: Sequence[Axes]) -> None:
+    _save(_trace(load_network(folder, stage), inputs, free_axes), graph_path(folder, stage))
+
+
+def export_int8(folder: Path, stage: Stage, samples: Sequence[np.ndarray]) -> None:
+    """Weights and activations in 8 bits, with ranges from `samples`: images of one size.
+
+    Weights use only 7 bits, so that CPUs without VNNI cannot saturate and every CPU gives the same result.
+    """
+    from onnxruntime import quantization
+
+    model = _trace(load_network(folder, stage), [np.stack(samples[:1] * 2)], [{0: "batch", 1: "height", 2: "width"}])
+    name, outputs = model.graph.input[0].name, {output.name for output in model.graph.output}
+
+    class Samples(quantization.CalibrationDataReader):
+        batches = ({name: sample[None]} for sample in samples)
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(self.batches, None)
+
+    with staged_file(graph_path(folder, stage)) as path, _silenced():
+        quantization.quantize_static(
+            model,
+            path,
+            Samples(),
+            op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "Resize", "Concat"],
+            # The last layers are tiny, and 8 bits would make their scores coarse.
+            nodes_to_exclude=[node.name for node in model.graph.node if outputs & set(node.output)],
+            per_channel=True,
+            reduce_range=True,
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+            extra_options={"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1},
+        )
+
+
+def export_sharing_weights(folder: Path, stage: Stage, sample: np.ndarray) -> None:
+    """A float32 graph that reads its int8 kernels from the stage's safetensors file, so they are stored once."""
+    network, path = load_network(folder, stage), weights_path(folder, stage)
+    stored, spans = load_file(path), _byte_spans(path)
+    gains = _fold_batch_norms(network)
+    model = _trace(network, [np.stack([sample] * 2)], [{0: "batch"}])
+    graph, dequantising = model.graph, []
+    for kernel in [tensor for tensor in graph.initializer if tensor.name + SCALE_SUFFIX in stored]:
+        name = kernel.name
+        scale = stored[name + SCALE_SUFFIX] * gains.get(name, 1)
+        graph.initializer.append(numpy_helper.from_array(scale.astype(np.float32), name + SCALE_SUFFIX))
+        kernel.ClearField("raw_data")
+        kernel.name, kernel.data_type, kernel.data_location = f"{name}.int8", kernel.INT8, kernel.EXTERNAL
+        for key, value in {"location": path.name, "offset": spans[name][0], "length": spans[name][1]}.items():
+            kernel.external_data.add(key=key, value=str(value))
+        # ONNX Runtime folds these two when it loads the graph; it would repeat a DequantizeLinear on every call.
+        dequantising.append(helper.make_node("Cast", [kernel.name], [f"{name}.float"], to=onnx.TensorProto.FLOAT))
+        dequantising.append(helper.make_node("Mul", [f"{name}.float", name + SCALE_SUFFIX], [name]))
+    nodes = [*dequantising, *graph.node]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    _save(model, graph_path(folder, stage))
+
+
+@torch.no_grad()
+def _fold_batch_norms(network: torch.nn.Module) -> dict[str, np.ndarray]:
+    """Merge each batch norm into the convolution defined just before it. Returns each kernel's gain per channel."""
+    layers = [item for item in network.named_modules() if isinstance(item[1], torch.nn.Conv2d | torch.nn.BatchNorm2d)]
+    gains = {}
+    for (conv_name, conv), (norm_name, norm) in zip(layers, layers[1:], strict=False):
+        if isinstance(norm, torch.nn.BatchNorm2d) and norm.running_var is not None:
+            gains[f"{conv_name}.weight"] = (
+                (norm.weight / (norm.running_var + norm.eps).sqrt()).reshape(-1, 1, 1, 1).numpy()
+            )
+            network.set_submodule(conv_name, torch.nn.utils.fuse_conv_bn_eval(conv, norm))
+            network.set_submodule(norm_name, torch.nn.Identity())
+    return gains
+
+
+def _byte_spans(path: Path) -> dict[str, tuple[int, int]]:
+    """Each tensor's offset and length. A safetensors file is a header's length, that JSON header, then the data."""
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        offsets = {name: entry["data_offsets"] for name, entry in header.items() if name != "__metadata__"}
+        return {name: (file.tell() + start, stop - start) for name, (start, stop) in offsets.items()}
+
+
+def _trace(network: torch.nn.Module, inputs: Sequence[np.ndarray], free_axes: Sequence[Axes]) -> onnx.ModelProto:
+    with _silenced():
+        program = torch.onnx.export(
+            network,
+            tuple(map(torch.from_numpy, inputs)),
+            dynamic_shapes=tuple(free_axes),
+            opset_version=_OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    # The exporter's notes hold stack traces, and with them paths on the trainer's machine.
+    for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.initializer):
+        part.ClearField("metadata_props")
+    model.graph.ClearField("value_info")
+    return model
+
+
+def _save(model: onnx.ModelProto, path: Path) -> None:
+    with staged_file(path) as staged:
+        staged.write_bytes(model.SerializeToString())
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """The exporter and the quantiser warn about their own internals."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

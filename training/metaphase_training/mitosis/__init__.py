@@ -1,0 +1,1 @@
+"""The mitosis bundle: detector, verifier, hard negatives and threshold."""

@@ -1,0 +1,40 @@
+"""What a mitosis bundle's model card says."""
+
+from pathlib import Path
+
+from metaphase.bundles.description import MitosisDescription
+from metaphase_training.card import markdown_table, model_card
+from metaphase_training.data.sets import Splits
+from metaphase_training.recipe import MitosisRecipe
+
+
+def mitosis_card(description: MitosisDescription, recipe: MitosisRecipe, splits: Splits, figures: dict) -> str:
+    propose, verify = description.propose, description.verify
+    purpose = (
+        f"Finds mitotic figures in H&E images. RetinaNet proposes at {propose.mpp} µm/px, and "
+        f"EfficientNet-{verify.variant.upper()} verifies {verify.crop_um:g} µm crops at {verify.mpp} µm/px. "
+        f"A figure is accepted when the geometric mean of the two scores reaches {description.threshold}."
+    )
+    sets, cases = [], []
+    for name, found in figures["sets"].items():
+        if found["centred"]:
+            sets.append((name, found["figures"], "n/a", found["recall"], "n/a", "n/a"))
+            continue
+        sets.append((name, found["figures"], found["precision"], found["recall"], found["f1"], found["left_out"]["f1"]))
+        cases += [
+            (name, case, alone["threshold"], *alone["counts"], alone["f1"]) for case, alone in found["cases"].items()
+        ]
+    sections = [
+        "Measured on the CPU path, with a hit within 7.5 µm. These sets chose the threshold, so the last column "
+        "judges each case at the threshold that the other cases choose. Sets cut around figures show only recall. "
+        "No figure was measured on MIDOG's hidden test set.",
+        markdown_table(("set", "figures", "precision", "recall", "F1", "F1, each case left out"), sets),
+        markdown_table(("set", "case left out", "threshold", "found", "false", "missed", "F1"), cases),
+    ]
+    if distance := figures.get("scanner_distance"):
+        sections.append(
+            f"Normalisation takes the colour distance between two scans of one tissue from {distance['before']} to "
+            f"{distance['after']} (ΔE between matching quantiles of L\\*, a\\* and b\\*; {distance['pairs']} pairs)."
+        )
+    pretrained = [Path(source).name for source in (recipe.propose.pretrained, recipe.verify.pretrained) if source]
+    return model_card(description.name, purpose, "mitosis", splits, pretrained, "\n\n".join(sections))

@@ -1,0 +1,116 @@
+"""The train images as one network sees them: normalised, at its pixel size, with their figures."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from metaphase.bundles.runners import Runner
+from metaphase.images.resample import Resampled
+from metaphase.images.tissue import find_tissue
+from metaphase.mitosis.normalise import fit_recolouring
+from metaphase.parallel import parallel_map
+from metaphase_training.data.atlas import Atlas, Views
+from metaphase_training.data.sets import Example
+from metaphase_training.mitosis.sites import Sites
+
+# A label can lie between two daughter nuclei, so nothing nearer to one than this is a sure negative.
+CLEARANCE_UM = 9.0
+_FAR = 1e6
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    pixels: np.ndarray
+    figures_um: np.ndarray
+    lookalikes_um: np.ndarray
+    tissue_um: np.ndarray
+    area_mm2: float
+    atypical: list[float]
+
+
+class Material:
+    def __init__(self, examples: Sequence[Example], generator: Runner | None, mpp: float, device: torch.device) -> None:
+        examples = [example for example in examples if example.source.figures or example.source.negatives]
+        prepared = parallel_map(lambda example: _prepare(example, generator, mpp), examples, "Loading images")
+        self.device = device
+        self.atlas = Atlas([image.pixels for image in prepared], mpp, device)
+        self.sources = list(dict.fromkeys(example.source for example in examples))
+        self.source_of = self._tensor([self.sources.index(example.source) for example in examples]).long()
+        self.fully_labelled = self._tensor([example.fully_labelled for example in examples]).bool()
+        self.area_mm2 = self._tensor([image.area_mm2 for image in prepared])
+        self._figures_um = pad_sequence([self._tensor(image.figures_um) for image in prepared], True, _FAR)
+
+        figures = self._sites([image.figures_um for image in prepared])
+        cases = [examples[index].listed.case for index in figures.image.tolist()]
+        case_sizes = Counter(cases)
+        # A slide with hundreds of figures must not outweigh the many with a few.
+        figures = figures.weighted(self._tensor([min(case_sizes[case], 100) ** -0.3 for case in cases]))
+        self.figures = self.shared_by_source(figures, "figures")
+        self.atypical = self._tensor([flag for image in prepared for flag in image.atypical])
+        self.lookalikes = self.clear_of_figures(self._sites([image.lookalikes_um for image in prepared]))
+        tissue = self.clear_of_figures(self._sites([image.tissue_um for image in prepared]))
+        self.tissue = self.shared_by_source(tissue, "negatives")
+
+    def shared_by_source(self, sites: Sites, kind: str) -> Sites:
+        """Rescale weights so that each source has the recipe's share of `figures` or `negatives`."""
+        source = self.source_of[sites.image]
+        shares = self._tensor([getattr(source, kind) for source in self.sources])
+        totals = torch.zeros_like(shares).index_add(0, source, sites.weight)
+        return sites.weighted(sites.weight * (shares / totals)[source]).with_total(1)
+
+    def clear_of_figures(self, sites: Sites) -> Sites:
+        nearest = torch.full_like(sites.weight, math.inf)
+        for figure in self._figures_um.unbind(1):
+            nearest = nearest.minimum((figure[sites.image] - sites.xy_um).norm(dim=1))
+        return sites[nearest > CLEARANCE_UM]
+
+    def offsets_to_figures(self, views: Views, side: int, stride: int) -> Tensor:
+        """From each anchor of each crop to the nearest figure it shows: N × 2 × rows × columns, in crop pixels."""
+        position, mirrored = views.locate(side, stride)
+        figures = self._figures_um[views.image] / self.atlas.mpp
+        shown = ((figures >= views.low[:, None]) & (figures <= views.high[:, None])).all(dim=2, keepdim=True)
+        offsets = torch.where(shown, figures, _FAR)[:, None, None] - position[..., None, :]
+        nearest = offsets.norm(dim=4, keepdim=True).argmin(dim=3, keepdim=True)
+        offset = offsets.take_along_dim(nearest, dim=3)[..., 0, :] * mirrored
+        return torch.einsum("nij,nyxj->niyx", torch.linalg.inv_ex(views.warp).inverse, offset)
+
+    def _sites(self, points: list[np.ndarray]) -> Sites:
+        image = self._tensor(np.repeat(np.arange(len(points)), [len(xy) for xy in points]))
+        return Sites(image.long(), self._tensor(np.concatenate(points)), torch.ones_like(image))
+
+    def _tensor(self, values: Sequence | np.ndarray) -> Tensor:
+        return torch.tensor(values, dtype=torch.float32, device=self.device)
+
+
+def _prepare(example: Example, generator: Runner | None, mpp: float) -> _Prepared:
+    image = example.open()
+    tissue = find_tissue(image)
+    figures, size = example.points("mitosis"), np.array([image.width, image.height])
+    lookalikes = example.points("lookalike")
+    if ((figures < 0) | (figures > size)).any():
+        raise example.listed.row.error("a mitosis of this image lies outside it; points are x, y in pixels")
+    cells = (np.argwhere(tissue.mask)[:, ::-1] + 0.5) * tissue.cell_px
+    return _Prepared(
+        pixels=fit_recolouring(generator, tissue.colours)(Resampled(image, mpp).read_whole()),
+        figures_um=figures * image.mpp,
+        lookalikes_um=np.clip(lookalikes, 0, size) * image.mpp,
+        tissue_um=np.minimum(cells, size) * image.mpp,
+        area_mm2=tissue.area_mm2,
+        atypical=atypical_flags(example, size).tolist(),
+    )
+
+
+def atypical_flags(example: Example, size: np.ndarray) -> np.ndarray:
+    """1, 0 or NaN (unknown) for each figure. The `atypical` column speaks of the figure nearest the centre."""
+    figures = example.points("mitosis")
+    flags = np.full(len(figures), np.nan)
+    if len(figures):
+        stated = {"true": 1.0, "false": 0.0}.get(example.listed.row.text("atypical").lower(), np.nan)
+        flags[np.linalg.norm(figures - size / 2, axis=1).argmin()] = stated
+    return flags

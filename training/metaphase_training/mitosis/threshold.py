@@ -1,0 +1,76 @@
+"""Choosing the threshold on val, and checking that it holds on cases that did not choose it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from metaphase.evaluation.metrics import precision_recall_f1, ranked_hits
+from metaphase.mitosis.detector import MitosisDetector
+from metaphase.progress import track
+from metaphase.result import positions
+from metaphase_training.data.sets import Example
+
+THRESHOLDS = np.round(np.arange(0.05, 0.96, 0.01), 2)
+_SMOOTHING = 0.04
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """True positives, false positives and false negatives of one val image, at each of `THRESHOLDS`."""
+
+    example: Example
+    counts: np.ndarray
+
+
+def sweep(detector: MitosisDetector, examples: Sequence[Example]) -> list[Sweep]:
+    sweeps = []
+    for example in track(examples, "Validating", len(examples)):
+        result = detector.detect(example.open())
+        truth, scores = example.points("mitosis") * result.mpp_xy, result.candidates["score"]
+        hits = ranked_hits(truth, positions(result.candidates) * result.mpp_xy, scores)
+        accepted = scores >= THRESHOLDS[:, None]
+        found, false = (accepted & hits).sum(axis=1), (accepted & ~hits).sum(axis=1)
+        sweeps.append(Sweep(example, np.column_stack([found, false, len(truth) - found])))
+    return sweeps
+
+
+def choose_threshold(sweeps: Sequence[Sweep]) -> int:
+    """The index of the threshold with the best F1 averaged over the sets, smoothed so that luck counts less."""
+    f1 = np.mean([precision_recall_f1(_total(members))[:, 2] for members in _by_set(sweeps).values()], axis=0)
+    kernel = np.exp(-(((THRESHOLDS[:, None] - THRESHOLDS) / _SMOOTHING) ** 2) / 2)
+    return int(np.argmax(kernel @ f1 / kernel.sum(axis=1)))
+
+
+def validation_figures(sweeps: Sequence[Sweep], chosen: int) -> dict[str, dict]:
+    """Each set at the chosen threshold, and with each case judged at the threshold that the other cases choose."""
+    figures = {}
+    for name, members in _by_set(sweeps).items():
+        cases = {}
+        for case in sorted({member.example.listed.case for member in members}):
+            others = [other for other in sweeps if other.example.listed.case != case]
+            index = choose_threshold(others) if others else chosen
+            counts = _total([member for member in members if member.example.listed.case == case])[index]
+            cases[case] = {"threshold": float(THRESHOLDS[index]), "counts": counts.tolist(), **_ratios(counts)}
+        counts = _total(members)[chosen]
+        figures[name] = {
+            "centred": members[0].example.source.centred,
+            "figures": int(counts[0] + counts[2]),
+            **_ratios(counts),
+            "left_out": _ratios(np.sum([case["counts"] for case in cases.values()], axis=0)),
+            "cases": cases,
+        }
+    return figures
+
+
+def _by_set(sweeps: Sequence[Sweep]) -> dict[str, list[Sweep]]:
+    names = dict.fromkeys(member.example.source.folder for member in sweeps)
+    return {name: [member for member in sweeps if member.example.source.folder == name] for name in names}
+
+
+def _total(sweeps: Sequence[Sweep]) -> np.ndarray:
+    return np.sum([member.counts for member in sweeps], axis=0)
+
+
+def _ratios(counts: np.ndarray) -> dict[str, float]:
+    return dict(zip(("precision", "recall", "f1"), precision_recall_f1(counts).round(3).tolist(), strict=True))

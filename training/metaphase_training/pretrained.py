@@ -1,0 +1,83 @@
+"""ImageNet weights in timm's layout, and growing a trained EfficientNet into a larger one."""
+
+import os
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from metaphase.errors import reported_as
+from metaphase_training.errors import TrainingError
+
+_STEM_AND_HEAD = {"conv_stem": "_conv_stem", "bn1": "_bn0", "conv_head": "_conv_head", "bn2": "_bn1"}
+_SHARED = {"conv_dw": "_depthwise_conv", "se.conv_reduce": "_se_reduce", "se.conv_expand": "_se_expand"}
+_FIRST_STAGE = _SHARED | {"bn1": "_bn1", "conv_pw": "_project_conv", "bn2": "_bn2"}
+_LATER_STAGES = _SHARED | {
+    "conv_pw": "_expand_conv",
+    "bn1": "_bn0",
+    "bn2": "_bn1",
+    "conv_pwl": "_project_conv",
+    "bn3": "_bn2",
+}
+
+
+def fetch(source: str) -> Path:
+    """`source` is a safetensors file, or a model on Hugging Face."""
+    with reported_as(TrainingError, f"{source}: cannot get these pretrained weights"):
+        if source.endswith(".safetensors"):
+            return Path(source).resolve(strict=True)
+        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download(source, "model.safetensors"))
+
+
+def load_resnet(backbone: nn.Module, source: str) -> None:
+    with reported_as(TrainingError, f"{source}: does not fit the backbone"):
+        weights = load_file(fetch(source))
+        backbone.load_state_dict({name: weights[name] for name in backbone.state_dict()})
+
+
+def load_efficientnet(network: Any, source: str) -> None:
+    """Everything but the classifier."""
+    with reported_as(TrainingError, f"{source}: does not fit the first phase's EfficientNet"):
+        weights = load_file(fetch(source))
+        blocks = sorted({tuple(map(int, name.split(".")[1:3])) for name in weights if name.startswith("blocks.")})
+        layers = dict(_STEM_AND_HEAD)
+        for index, (stage, block) in enumerate(blocks):
+            names = _LATER_STAGES if stage else _FIRST_STAGE
+            layers |= {f"blocks.{stage}.{block}.{theirs}": f"_blocks.{index}.{ours}" for theirs, ours in names.items()}
+        state = {f"_fc.{name}": tensor for name, tensor in network._fc.state_dict().items()}
+        for name, tensor in weights.items():
+            layer, _, parameter = name.rpartition(".")
+            if layer in layers:
+                state[f"{layers[layer]}.{parameter}"] = tensor
+        network.load_state_dict(state)
+
+
+@torch.no_grad()
+def grow_efficientnet(small: Any, large: Any) -> None:
+    """Make `large` give `small`'s outputs: old channels and blocks are copied, and new ones have no effect yet."""
+    for name in ("_conv_stem", "_bn0", "_conv_head", "_bn1", "_fc"):
+        _embed(getattr(small, name), getattr(large, name))
+    for old_stage, new_stage in zip(_stages(small), _stages(large), strict=True):
+        for old, new in zip(old_stage, new_stage, strict=False):
+            for name, layer in old.named_children():
+                _embed(layer, getattr(new, name))
+        for new in new_stage[len(old_stage) :]:
+            new._bn2.weight.zero_()
+
+
+def _stages(network: Any) -> list[list[Any]]:
+    return [list(blocks) for _, blocks in groupby(network._blocks, lambda block: block._block_args.output_filters)]
+
+
+def _embed(old: nn.Module, new: nn.Module) -> None:
+    target: dict[str, Tensor] = new.state_dict()
+    for name, tensor in old.state_dict().items():
+        if tensor.ndim > 1:
+            target[name][: len(tensor)] = 0  # old outputs ignore new inputs
+        target[name][tuple(map(slice, tensor.shape))] = tensor

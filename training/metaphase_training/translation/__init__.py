@@ -1,0 +1,1 @@
+"""Unpaired translation between scanners: the CycleGAN."""

@@ -1,0 +1,74 @@
+"""The CycleGAN objective (Zhu et al. 2017), for any pair of generators."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import l1_loss
+
+from metaphase_training.loop import Objective
+
+_CYCLE_WEIGHT = 10.0
+_IDENTITY_WEIGHT = 5.0
+
+
+@dataclass(frozen=True)
+class Styled:
+    """Images, N × RGB × height × width, and the colour statistics of the whole images they were cut from."""
+
+    images: Tensor
+    style: Tensor
+
+
+@dataclass(frozen=True)
+class TranslationBatch:
+    source: Styled
+    target: Tensor
+    disguised: Styled  # `target`, perhaps recoloured; the generator must give `target` back
+
+
+class CycleGan(Objective):
+    """`network` maps a source style to the target, and `back` maps the target to a given source style."""
+
+    betas = (0.5, 0.99)
+
+    def __init__(self, generator: Callable[[], nn.Module], draw: Callable[[int], TranslationBatch]) -> None:
+        super().__init__()
+        self.network, self.back = generator(), generator()
+        self.critics = nn.ModuleDict({"source": _patch_critic(), "target": _patch_critic()})
+        self._draw = draw
+
+    def loss(self, step: int, batch: int) -> Tensor:
+        drawn = self._draw(batch)
+        real = {"source": drawn.source.images, "target": drawn.target}
+        style = drawn.source.style
+        fake = {"target": self.network(real["source"], style), "source": self.back(real["target"], style)}
+        cycle = l1_loss(self.back(fake["target"], style), real["source"])
+        cycle = cycle + l1_loss(self.network(fake["source"], style), real["target"])
+        identity = l1_loss(self.network(drawn.disguised.images, drawn.disguised.style), real["target"])
+
+        # One backward pass serves both sides: the critics are frozen while they judge for the generators.
+        self.critics.requires_grad_(False)
+        fooling = sum(_squared_error(critic(fake[side]), 1) for side, critic in self.critics.items())
+        self.critics.requires_grad_(True)
+        judging = sum(
+            _squared_error(critic(real[side]), 1) + _squared_error(critic(fake[side].detach()), 0)
+            for side, critic in self.critics.items()
+        )
+        return _CYCLE_WEIGHT * cycle + _IDENTITY_WEIGHT * identity + fooling + judging / 2
+
+
+def _squared_error(verdicts: Tensor, wanted: float) -> Tensor:
+    return torch.mean((verdicts - wanted) ** 2)
+
+
+def _patch_critic() -> nn.Module:
+    """No normalisation layers: they would hide the colour that it has to judge."""
+    return nn.Sequential(
+        nn.Conv2d(3, 32, 2, stride=2),
+        nn.LeakyReLU(0.2),
+        nn.Conv2d(32, 64, 2, stride=2),
+        nn.LeakyReLU(0.2),
+        nn.Conv2d(64, 1, 3),
+    )
