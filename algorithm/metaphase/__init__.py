@@ -1,4 +1,4 @@
-"""Find mitotic figures in histology images."""
+"""Find mitotic figures and nuclei in histology images."""
 
 import os
 
@@ -6,6 +6,7 @@ from metaphase.bundles.runners import Device
 from metaphase.errors import BundleError, ImageError, MetaphaseError, PixelSizeError, TableError
 from metaphase.images.reader import ImageSource
 from metaphase.mitosis.detector import MitosisDetector
+from metaphase.nuclei.detector import NucleiDetector, StainChoice
 from metaphase.result import Result
 from metaphase.version import VERSION as __version__
 
@@ -14,11 +15,13 @@ __all__ = [
     "ImageError",
     "MetaphaseError",
     "MitosisDetector",
+    "NucleiDetector",
     "PixelSizeError",
     "Result",
     "TableError",
     "__version__",
     "detect_mitoses",
+    "detect_nuclei",
 ]
 
 
@@ -27,3 +30,16 @@ def detect_mitoses(
 ) -> Result:
     """Find the mitotic figures in one H&E file or RGB array. For many images, keep a `MitosisDetector`."""
     return MitosisDetector(model, device).detect(image, mpp)
+
+
+def detect_nuclei(
+    image: ImageSource,
+    mpp: float | None = None,
+    *,
+    model: str | os.PathLike[str] = "nuclei",
+    device: Device = "auto",
+    stain: StainChoice = "auto",
+    channel: str | int | None = None,
+) -> Result:
+    """Find the nuclei in one H&E or fluorescence file or array. For many images, keep a `NucleiDetector`."""
+    return NucleiDetector(model, device, stain=stain, channel=channel).detect(image, mpp)

@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -10,10 +11,13 @@ from typing import Annotated
 import typer
 
 from metaphase.bundles.runners import Device
-from metaphase.cohort import list_jobs, read_ahead, result_folder
-from metaphase.errors import MetaphaseError, describe
+from metaphase.cohort import list_jobs, run_jobs
+from metaphase.console import command_line, complain
+from metaphase.detector import Detector
+from metaphase.errors import MetaphaseError
 from metaphase.mitosis.detector import MitosisDetector
-from metaphase.progress import progress_on_terminal, track
+from metaphase.nuclei.detector import NucleiDetector, StainChoice
+from metaphase.progress import progress_on_terminal
 from metaphase.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -36,7 +40,7 @@ def _print_version(wanted: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
-    """Find mitotic figures in histology images. For research use only."""
+    """Find mitotic figures and nuclei in histology images. For research use only."""
 
 
 @app.command()
@@ -49,27 +53,22 @@ def mitosis(
     device: DeviceOption = "auto",
 ) -> None:
     """Find mitotic figures in H&E images. Each image gets OUT/<stem>/."""
-    jobs, errors = list_jobs(inputs, mpp, split)
-    for error in errors:
-        _complain(str(error))
-    failed = bool(errors)
-    if jobs:
-        out.mkdir(parents=True, exist_ok=True)
-        images = read_ahead(jobs)
-        first = next(images)
-        detector = MitosisDetector(model, device)
-        for job, image in track(chain([first], images), "Images", len(jobs)):
-            try:
-                result = detector.detect(image.result())
-                folder = result_folder(out, job.path, detector.task)
-                result.save(folder)
-                print(f"{job.path}: {result.count} found in {result.tissue_area_mm2:.3g} mm² of tissue -> {folder}")
-            except (MetaphaseError, OSError, MemoryError) as error:
-                _complain(
-                    str(error) if isinstance(error, MetaphaseError) else f"{job.path}: no result: {describe(error)}"
-                )
-                failed = True
-    raise typer.Exit(failed)
+    _detect(inputs, out, mpp, split, lambda: MitosisDetector(model, device))
+
+
+@app.command()
+def nuclei(
+    inputs: Inputs,
+    out: Out,
+    mpp: Mpp = None,
+    split: Split = None,
+    model: Model = "nuclei",
+    device: DeviceOption = "auto",
+    stain: Annotated[StainChoice, typer.Option(help="auto tells from the image.", case_sensitive=False)] = "auto",
+    channel: Annotated[str | None, typer.Option(help="The nuclear channel: its name, or its index from 0.")] = None,
+) -> None:
+    """Find nuclei in H&E or fluorescence images. Each image gets OUT/<stem>/."""
+    _detect(inputs, out, mpp, split, lambda: NucleiDetector(model, device, stain=stain, channel=channel))
 
 
 @app.command()
@@ -107,18 +106,19 @@ def train(
     run(recipe, data, out, device)
 
 
-def _complain(message: str) -> None:
-    print("metaphase:", " ".join(message.splitlines()), file=sys.stderr)
+def _detect(inputs: list[Path], out: Path, mpp: float | None, split: str | None, load: Callable[[], Detector]) -> None:
+    jobs, errors = list_jobs(inputs, mpp, split)
+    failed = False
+    for outcome in chain(errors, run_jobs(jobs, out, load) if jobs else ()):
+        if isinstance(outcome, MetaphaseError):
+            complain(str(outcome))
+            failed = True
+        else:
+            job, result, folder = outcome
+            print(f"{job.path}: {result.count} found in {result.tissue_area_mm2:.3g} mm² of tissue -> {folder}")
+    raise typer.Exit(failed)
 
 
 def main() -> None:
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # any file name can be printed
-    try:
-        with progress_on_terminal():
-            app()
-    except MetaphaseError as error:
-        _complain(str(error))
-        sys.exit(1)
-    except OSError as error:
-        _complain(f"{error.filename}: {describe(error)}" if error.filename else describe(error))
-        sys.exit(1)
+    with command_line(), progress_on_terminal():
+        app()

@@ -3,17 +3,20 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from metaphase.annotations.dataset import read_image_list
-from metaphase.errors import ImageError, MetaphaseError
-from metaphase.images.image import Image
+from metaphase.detector import Detector
+from metaphase.errors import ImageError, MetaphaseError, describe
 from metaphase.images.reader import find_images, open_image
-from metaphase.result import SUMMARY_FILE
+from metaphase.progress import track
+from metaphase.result import SUMMARY_FILE, Result
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _MAX_STEM_BYTES = 200
@@ -53,28 +56,52 @@ def _expand(path: Path, mpp: float | None, split: str | None) -> list[Job]:
     return [Job(image, mpp) for image in images]
 
 
-def read_ahead(jobs: Iterable[Job]) -> Iterator[tuple[Job, Future[Image]]]:
-    """Each job with its image, which decodes in the background while the caller loads a model or runs the last."""
+def run_jobs(
+    jobs: Sequence[Job], out: Path, load_detector: Callable[[], Detector]
+) -> Iterator[tuple[Job, Result, Path] | MetaphaseError]:
+    """Save each image's result, and yield it with its folder; or yield what was wrong, and go on."""
     with ThreadPoolExecutor(1) as reader:
-        waiting = None
-        for job in jobs:
-            started = job, reader.submit(open_image, job.path, job.mpp)
-            if waiting:
-                yield waiting
-            waiting = started
-        if waiting:
-            yield waiting
+        # Each image decodes in the background, while the model loads or the image before it runs.
+        decoding = (reader.submit(open_image, job.path, job.mpp) for job in jobs)
+        upcoming = deque(islice(decoding, 1))
+        detector = load_detector()
+        for job in track(jobs, "Images", len(jobs)):
+            upcoming.extend(islice(decoding, 1))
+            try:
+                result = detector.detect(upcoming.popleft().result())
+                folder = result_folder(out, job.path, detector.task)
+                result.save(folder)
+                yield job, result, folder
+            except MetaphaseError as error:
+                yield error
+            except (OSError, MemoryError) as error:
+                yield MetaphaseError(f"{job.path}: no result was written: {describe(error)}")
 
 
 def result_folder(out: Path, image: Path, task: str) -> Path:
     """`out/<stem>`, unless that holds the result of another image or task; then a suffix tells them apart."""
     source = os.path.realpath(image)
-    stem = os.fsencode(image.stem.lstrip(".") or "image")[:_MAX_STEM_BYTES].decode(errors="ignore")
-    plain = out / stem
-    suffixed = out / f"{stem}-{hashlib.sha256(os.fsencode(task + source)).hexdigest()[:8]}"
+    plain, suffixed = out / _stem(image), out / _suffixed_stem(image, task + source)
     if not suffixed.exists() and not plain.is_file() and result_owner(plain) in (None, (source, task)):
         return plain
     return suffixed
+
+
+def folder_names(images: Sequence[Path], below: Path) -> list[str]:
+    """Each image's stem, with a suffix where several share one."""
+    uses = Counter(_stem(image).casefold() for image in images)
+    return [
+        _stem(image) if uses[_stem(image).casefold()] == 1 else _suffixed_stem(image, os.path.relpath(image, below))
+        for image in images
+    ]
+
+
+def _stem(image: Path) -> str:
+    return os.fsencode(image.stem.lstrip(".") or "image")[:_MAX_STEM_BYTES].decode(errors="ignore") or "image"
+
+
+def _suffixed_stem(image: Path, identity: str) -> str:
+    return f"{_stem(image)}-{hashlib.sha256(os.fsencode(identity)).hexdigest()[:8]}"
 
 
 def result_owner(folder: Path) -> tuple[str | None, str | None] | None:

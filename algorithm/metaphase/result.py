@@ -15,7 +15,7 @@ from metaphase.version import VERSION
 
 FORMAT_VERSION = 1
 SUMMARY_FILE, DETECTIONS_FILE, CANDIDATES_FILE = "summary.json", "detections.csv", "candidates.csv"
-POINT_NAMES = {"mitosis": "mitotic figure"}
+POINT_NAMES = {"mitosis": "mitotic figure", "nuclei": "nucleus"}
 
 
 def make_table(xy: np.ndarray, score: np.ndarray, **other_scores: np.ndarray) -> np.ndarray:
@@ -44,6 +44,7 @@ class Result:
     tissue_area_mm2: float
     model: str
     device: str
+    details: dict[str, Any] = field(default_factory=dict)  # what only one task has to say
 
     @property
     def table(self) -> np.ndarray:
@@ -81,6 +82,7 @@ class Result:
             "width_px": self.size_px[0],
             "height_px": self.size_px[1],
             "threshold": self.threshold,
+            **self.details,
             "model": self.model,
             "device": self.device,
             "version": VERSION,
@@ -90,7 +92,7 @@ class Result:
         """Write the result's files into `folder`: all of them, or none."""
         texts = {
             DETECTIONS_FILE: points_text(self.table),
-            CANDIDATES_FILE: points_text(self.candidates),
+            **({CANDIDATES_FILE: points_text(self.candidates)} if self.task == "mitosis" else {}),
             "detections.geojson": geojson_text(self.table, POINT_NAMES[self.task]),
             SUMMARY_FILE: json.dumps(self.summary, indent=2) + "\n",
         }

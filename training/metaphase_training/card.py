@@ -1,9 +1,24 @@
-"""A bundle's model card."""
+"""A bundle's model card, and the files that finish it."""
 
+import json
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
+from metaphase.bundles.bundle import DESCRIPTION_FILE
+from metaphase.bundles.description import Description
+from metaphase.files import write_folder
 from metaphase.version import VERSION
 from metaphase_training.data.sets import Splits
+
+
+def finish_bundle(folder: Path, description: Description, figures: dict, card: str) -> None:
+    """The description comes last: until it is there, the folder is no bundle."""
+    texts = {
+        "validation.json": json.dumps(figures, indent=1) + "\n",
+        "MODEL_CARD.md": card,
+        DESCRIPTION_FILE: description.model_dump_json(indent=2) + "\n",
+    }
+    write_folder(folder, texts)
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -12,12 +27,15 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> s
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def model_card(name: str, purpose: str, label: str, splits: Splits, pretrained: Sequence[str], figures: str) -> str:
+def model_card(
+    name: str, purpose: str, label: str, splits: Splits, pretrained: Iterable[str | None], figures: str
+) -> str:
     rows = []
     for source in dict.fromkeys(example.source for example in splits.train):
         members = [example for example in splits.train if example.source == source]
         points = sum(len(example.points(label)) for example in members)
         rows.append((source.folder, len(members), points, source.credit, source.licence))
+    origins = ", ".join(sorted({Path(origin).name for origin in pretrained if origin})) or "none"
     return f"""# Model card: {_plain(name)}
 
 **For research use only.** This is not a medical device. The terms of its training data, below, may forbid
@@ -26,7 +44,7 @@ commercial use.
 {purpose}
 
 Trained with metaphase {VERSION}; `recipe.json` holds every setting.
-Pretrained weights: {_plain(", ".join(pretrained)) or "none"}.
+Pretrained weights: {_plain(origins)}.
 
 ## Training data
 

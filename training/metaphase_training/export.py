@@ -18,6 +18,7 @@ from metaphase.bundles.description import Stage
 from metaphase.bundles.weights import SCALE_SUFFIX, load_network
 from metaphase.files import staged_file
 
+CALIBRATION_IMAGES, CALIBRATION_PX = 96, 192
 _OPSET = 18
 Axes = dict[int, str]
 
@@ -33,7 +34,7 @@ def export_int8(folder: Path, stage: Stage, samples: Sequence[np.ndarray]) -> No
     """
     from onnxruntime import quantization
 
-    model = _trace(load_network(folder, stage), [np.stack(samples[:1] * 2)], [{0: "batch", 1: "height", 2: "width"}])
+    model = _trace(load_network(folder, stage), [np.stack([samples[0]] * 2)], [{0: "batch", 1: "height", 2: "width"}])
     name, outputs = model.graph.input[0].name, {output.name for output in model.graph.output}
 
     class Samples(quantization.CalibrationDataReader):
@@ -131,9 +132,12 @@ def _save(model: onnx.ModelProto, path: Path) -> None:
 @contextmanager
 def _silenced() -> Iterator[None]:
     """The exporter and the quantiser warn about their own internals."""
+    # Without a handler, their calls to the root logger would install one that prints everything twice.
+    logging.getLogger().addHandler(sink := logging.NullHandler())
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(logging.NOTSET)
+        logging.getLogger().removeHandler(sink)

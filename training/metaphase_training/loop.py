@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,15 +55,36 @@ class Objective(nn.Module):
         """Draw a batch with torch's random numbers, and return its loss."""
         raise NotImplementedError
 
+    def validate(self, network: nn.Module) -> float | None:
+        """A score on val, higher for better, to select the model by. Without one, the last is kept."""
+        return None
+
+
+class _Selected(nn.Module):
+    """The best averaged network so far."""
+
+    score: Tensor
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = deepcopy(network)
+        self.register_buffer("score", torch.tensor(-math.inf))
+
+    def offer(self, network: nn.Module, score: float | None) -> None:
+        if score is None or score >= self.score:
+            self.network.load_state_dict(network.state_dict())
+            self.score.fill_(-math.inf if score is None else score)
+
 
 def fit(objective: Objective, schedule: Schedule, run: Run, name: str) -> None:
-    """Train, or go on from checkpoint `name`. `objective.network` ends as the running average of its weights."""
+    """Train, or go on from checkpoint `name`. `objective.network` ends as its best running average."""
     objective.to(run.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     decay = 1 - 1 / max(1, _AVERAGED_SHARE * schedule.steps)
     average = AveragedModel(objective.network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True)
     optimiser = _optimiser(objective, schedule)
     path = run.checkpoints / f"{name}.pt"
-    parts = {"objective": objective, "average": average, "optimiser": optimiser}
+    selected = _Selected(objective.network)
+    parts = {"objective": objective, "average": average, "selected": selected, "optimiser": optimiser}
     first = _restore(path, parts) if path.exists() else 0
     if first:
         log.info("%s: resuming after step %d of %d", name, first, schedule.steps)
@@ -82,19 +104,21 @@ def fit(objective: Objective, schedule: Schedule, run: Run, name: str) -> None:
         losses.append(loss.detach())
 
         done = step + 1
-        report = done % math.ceil(schedule.steps / _REPORTS) == 0
+        report = done == schedule.steps or done % math.ceil(schedule.steps / _REPORTS) == 0
         checkpoint = done == schedule.steps or time.monotonic() - saved_at > _CHECKPOINT_SECONDS
         if (report or checkpoint) and not loss.isfinite():
             raise TrainingError(f"{name}: the loss is not finite at step {done}; lower the learning rate")
         if report:
-            log.info("%s: step %d of %d, loss %.4f", name, done, schedule.steps, torch.stack(losses).mean())
+            selected.offer(average.module, score := objective.validate(average.module.eval()))
+            scored = "" if score is None else f", val {score:.4f}"
+            log.info("%s: step %d of %d, loss %.4f%s", name, done, schedule.steps, torch.stack(losses).mean(), scored)
             losses.clear()
         if checkpoint:
             state = {key: part.state_dict() for key, part in parts.items()}  # type: ignore[attr-defined]
             with staged_file(path) as staged:
                 torch.save({"format_version": CHECKPOINT_VERSION, "steps_done": done, **state}, staged)
             saved_at = time.monotonic()
-    objective.network.load_state_dict(average.module.state_dict())
+    objective.network.load_state_dict(selected.network.state_dict())
     objective.eval()
 
 

@@ -1,17 +1,19 @@
 """Recipes: YAML files that pick networks and settings."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, model_validator
 
 from metaphase.bundles.description import (
     EfficientNetVariant,
     NormaliseStage,
+    NucleiStage,
     Probability,
     ProposeStage,
     Settings,
+    Stain,
     VerifyStage,
 )
 from metaphase.errors import reported_as
@@ -84,25 +86,71 @@ class VerifyRecipe(Settings):
         variants = [phase.variant for phase in self.phases]
         if variants != sorted(variants) or variants[-1] != self.stage.variant:
             raise ValueError(f"phases must grow, and end at {self.stage.variant}")
+        if self.stage.pixels(self.stage.crop_um) % 8:
+            raise ValueError("crop_um must come to a multiple of 8 pixels")
         return self
 
 
-class MitosisRecipe(Settings):
-    task: Literal["mitosis"]
+class VoronoiRecipe(Settings):
+    centre_radius_um: PositiveFloat = 1.5
+    edge_width_um: PositiveFloat = 1.5
+    max_radius_um: PositiveFloat | None  # background beyond this; without it, the paper's rule alone
+    class_weights: tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat]  # background, edge, object, centre
+
+
+class StainRecipe(Settings):
+    stage: NucleiStage
+    pretrained: str | None
+    labels: VoronoiRecipe
+    crop_um: PositiveFloat = 64
+    schedule: Schedule
+    augmentation: Augmentation = Augmentation()
+
+    @model_validator(mode="after")
+    def _crop_fits_the_network(self) -> Self:
+        if self.stage.pixels(self.crop_um) % (multiple := max(8, self.stage.coarsest_stride_px)):
+            raise ValueError(f"crop_um must come to a multiple of {multiple} pixels")
+        return self
+
+
+class Recipe(Settings):
     name: str
     seed: NonNegativeInt = 0
     sources: tuple[Source, ...] = Field(min_length=1)
+
+
+class MitosisRecipe(Recipe):
+    task: Literal["mitosis"]
     normalise: NormaliseRecipe | None
     propose: ProposeRecipe
     verify: VerifyRecipe
 
 
-def load_recipe(recipe: str) -> MitosisRecipe:
-    """`recipe` is a shipped recipe's name or a file. Its `base` key names a shipped recipe to start from."""
+class NucleiRecipe(Recipe):
+    task: Literal["nuclei"]
+    he: StainRecipe | None
+    fluorescence: StainRecipe | None
+
+    def network_for(self, stain: Stain) -> StainRecipe | None:
+        return self.he if stain == "he" else self.fluorescence
+
+    @model_validator(mode="after")
+    def _stages_match_their_keys(self) -> Self:
+        if any(
+            network and network.stage.stain != key
+            for key, network in (("he", self.he), ("fluorescence", self.fluorescence))
+        ):
+            raise ValueError("each stage's stain must be the key that it is under")
+        return self
+
+
+AnyRecipe = Annotated[MitosisRecipe | NucleiRecipe, Field(discriminator="task")]
+
+
+def load_recipe(recipe: str) -> AnyRecipe:
+    """`recipe` is a shipped recipe's name or a file. Its `base` key names another recipe to start from."""
     with reported_as(TrainingError, recipe):
-        content = _read(recipe)
-        base = _read(content.pop("base")) if "base" in content else {}
-        return MitosisRecipe.model_validate(_merged(base, content))
+        return TypeAdapter(AnyRecipe).validate_python(_read(recipe))
 
 
 def _read(recipe: str) -> dict[str, Any]:
@@ -113,7 +161,7 @@ def _read(recipe: str) -> dict[str, Any]:
     content = yaml.safe_load(path.read_bytes())
     if not isinstance(content, dict):
         raise ValueError("a recipe is a mapping of settings")
-    return content
+    return _merged(_read(content.pop("base")), content) if "base" in content else content
 
 
 def _merged(base: Any, changes: Any) -> Any:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -16,27 +17,33 @@ from metaphase_training.data.sets import Splits, load_splits
 from metaphase_training.errors import TrainingError
 from metaphase_training.loop import Run
 from metaphase_training.mitosis.pipeline import check_mitosis, train_mitosis
-from metaphase_training.recipe import MitosisRecipe, load_recipe
+from metaphase_training.nuclei.pipeline import check_nuclei, train_nuclei
+from metaphase_training.recipe import Recipe, load_recipe
 
 log = logging.getLogger(__name__)
 
 RECORD_FILE = "recipe.json"
+_PIPELINES: dict[str, tuple[Callable, Callable]] = {
+    "mitosis": (check_mitosis, train_mitosis),
+    "nuclei": (check_nuclei, train_nuclei),
+}
 
 
 def train(recipe: str, data: Path, out: Path, device: Device = "auto") -> None:
     """Train into `out`, or go on with the run that is there."""
     settings = load_recipe(recipe)
     splits = load_splits(data, settings.sources)
-    check_mitosis(settings, splits, data)
+    check, make_bundle = _PIPELINES[settings.task]
+    check(settings, splits, data)
     run = Run(out, settings.seed, torch.device(choose_engine(device).name))
     _claim(out, settings, splits)
     torch.set_num_threads(thread_count())
     log.info("Training on %d images, validating on %d, on %s", len(splits.train), len(splits.val), run.device)
-    train_mitosis(settings, splits, run)
+    make_bundle(settings, splits, run)
     log.info("The bundle is in %s", out)
 
 
-def _claim(out: Path, settings: MitosisRecipe, splits: Splits) -> None:
+def _claim(out: Path, settings: Recipe, splits: Splits) -> None:
     """Refuse a folder that holds anything but this same run."""
     record = {"recipe": settings.model_dump(mode="json"), "train_labels_sha256": _fingerprint(splits)}
     path = out / RECORD_FILE

@@ -59,6 +59,10 @@ class LabelledPoints:
                 raise row.error(f"the label {row.text('label')!r} is not one of {', '.join(LABELS)}")
             self._points[image, label].append((row.number("x"), row.number("y")))
 
+    @property
+    def labels(self) -> set[str]:
+        return {label for _, label in self._points}
+
     def of(self, image: ListedImage, label: str) -> np.ndarray:
         return np.array(self._points.get((image.path, label), [])).reshape(-1, 2)
 

@@ -4,18 +4,21 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
-from metaphase.bundles.description import FORMAT_VERSION, MitosisDescription, Stage
+from metaphase.bundles.description import FORMAT_VERSION, Description, Stage
 from metaphase.errors import BundleError, reported_as
 
 SHIPPED = Path(__file__).parent.parent / "weights"
 DESCRIPTION_FILE = "bundle.json"
 
+D = TypeVar("D", bound=Description)
+
 
 @dataclass(frozen=True)
-class Bundle:
+class Bundle(Generic[D]):
     folder: Path
-    description: MitosisDescription
+    description: D
 
 
 def weights_path(folder: Path, stage: Stage) -> Path:
@@ -26,7 +29,7 @@ def graph_path(folder: Path, stage: Stage) -> Path:
     return folder / f"{stage.name}.onnx"
 
 
-def open_bundle(model: str | os.PathLike[str]) -> Bundle:
+def open_bundle(model: str | os.PathLike[str], kind: type[D]) -> Bundle[D]:
     """`model` is a shipped bundle's name, or a bundle's folder. `./mitosis` means the folder."""
     shipped = sorted(path.parent.name for path in SHIPPED.glob(f"*/{DESCRIPTION_FILE}"))
     folder = SHIPPED / model if model in shipped else Path(model)
@@ -39,4 +42,6 @@ def open_bundle(model: str | os.PathLike[str]) -> Bundle:
         content = json.loads(path.read_bytes())
         if content.get("format_version", 0) > FORMAT_VERSION:
             raise ValueError(f"format version {content['format_version']} needs a newer metaphase")
-        return Bundle(folder, MitosisDescription.model_validate(content))
+        if (task := kind.model_fields["task"].default) != content.get("task"):
+            raise ValueError(f"this bundle is for {content.get('task')}, not for {task}")
+        return Bundle(folder, kind.model_validate(content))

@@ -1,12 +1,13 @@
 """The schema of `bundle.json`. Every length is in µm."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 FORMAT_VERSION = 1
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+Stain = Literal["he", "fluorescence"]
 EfficientNetVariant = Literal["b0", "b1", "b2", "b3", "b4", "b5", "b6", "b7"]
 
 
@@ -17,7 +18,11 @@ class Settings(BaseModel):
 class Stage(Settings):
     """One network. Its files are `<name>.safetensors` and `<name>.onnx`."""
 
-    name: ClassVar[str]
+    role: ClassVar[str]
+
+    @property
+    def name(self) -> str:
+        return self.role
 
 
 class PixelStage(Stage):
@@ -32,7 +37,7 @@ class PixelStage(Stage):
 
 
 class NormaliseStage(Stage):
-    name = "normalise"
+    role = "normalise"
     network: Literal["pointwise"] = "pointwise"
     target: str
     width: PositiveInt = 32
@@ -46,7 +51,7 @@ class AnchorLevel(Settings):
 
 
 class ProposeStage(PixelStage):
-    name = "propose"
+    role = "propose"
     network: Literal["retinanet-resnet18"] = "retinanet-resnet18"
     channels: PositiveInt = 64
     head_convolutions: PositiveInt = 2
@@ -57,18 +62,55 @@ class ProposeStage(PixelStage):
 
 
 class VerifyStage(PixelStage):
-    name = "verify"
+    role = "verify"
     network: Literal["efficientnet"] = "efficientnet"
     variant: EfficientNetVariant = "b6"
     crop_um: PositiveFloat
     outputs: tuple[Literal["mitosis"], Literal["atypical"]] = ("mitosis", "atypical")
 
 
-class MitosisDescription(Settings):
+class NucleiStage(PixelStage):
+    """A UNet for one stain. Each encoder stage halves the resolution, and each decoder step doubles it."""
+
+    stain: Stain
+    network: Literal["unet-resnet18"] = "unet-resnet18"
+    encoder_stages: int = Field(ge=1, le=4)
+    decoder_channels: tuple[PositiveInt, ...] = Field(min_length=1)
+    edge_threshold: Probability = 0.5  # the paper's κe
+    centre_threshold: Probability = 0.5  # κc
+
+    @property
+    def name(self) -> str:
+        return self.stain
+
+    @property
+    def coarsest_stride_px(self) -> int:
+        return 2 ** (self.encoder_stages + 1)
+
+    @property
+    def output_stride_px(self) -> int:
+        return self.coarsest_stride_px >> len(self.decoder_channels)
+
+    @model_validator(mode="after")
+    def _decoder_fits_the_encoder(self) -> Self:
+        if not self.output_stride_px:
+            raise ValueError("decoder_channels may have at most encoder_stages + 1 entries")
+        return self
+
+
+class Description(Settings):
     format_version: int = FORMAT_VERSION
-    task: Literal["mitosis"] = "mitosis"
     name: str
+
+
+class MitosisDescription(Description):
+    task: Literal["mitosis"] = "mitosis"
     normalise: NormaliseStage | None
     propose: ProposeStage
     verify: VerifyStage
     threshold: Probability
+
+
+class NucleiDescription(Description):
+    task: Literal["nuclei"] = "nuclei"
+    stages: tuple[NucleiStage, ...] = Field(min_length=1)

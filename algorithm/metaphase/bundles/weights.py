@@ -16,9 +16,6 @@ from metaphase.networks.build import build_network
 Storage = Literal["float32", "float16", "int8"]
 SCALE_SUFFIX = ".scale"
 
-# Small kernels cost little space, and the stem and depthwise ones suffer most from rounding.
-_MIN_INT8_FAN_IN = 32
-
 
 def save_network(network: nn.Module, folder: Path, stage: Stage, storage: Storage) -> None:
     stored: dict[str, Tensor] = {}
@@ -26,7 +23,7 @@ def save_network(network: nn.Module, folder: Path, stage: Stage, storage: Storag
         tensor = tensor.detach().cpu().contiguous()
         if tensor.ndim < 4 or storage == "float32":
             stored[name] = tensor
-        elif storage == "int8" and tensor[0].numel() >= _MIN_INT8_FAN_IN:
+        elif storage == "int8":
             scale = tensor.abs().amax(dim=(1, 2, 3), keepdim=True).clamp(min=1e-12) / 127
             stored[name], stored[name + SCALE_SUFFIX] = (tensor / scale).round().to(torch.int8), scale
         else:

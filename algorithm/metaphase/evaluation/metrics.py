@@ -5,8 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from grand_challenge_metrics.scorers import find_hits_for_targets, score_detection
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_bipartite_matching
+from scipy.spatial import KDTree
 
 MITOSIS_RADIUS_UM = 7.5
+NUCLEUS_RADIUS_UM = 5.0
 _RECALL_STEPS = np.linspace(0, 1, 101)
 _BOOTSTRAP_DRAWS = 1000
 
@@ -22,10 +26,21 @@ class ImageMatch:
     hits: np.ndarray  # whether each candidate found a true point that no better one had
 
 
-def count_matches(truth: np.ndarray, predicted: np.ndarray, radius: float = MITOSIS_RADIUS_UM) -> np.ndarray:
+def count_greedy_matches(truth: np.ndarray, predicted: np.ndarray, radius: float = MITOSIS_RADIUS_UM) -> np.ndarray:
     """True positives, false positives and false negatives, by MIDOG's own scorer."""
     score = score_detection(ground_truth=truth, predictions=predicted, radius=radius)
     return np.array([score.true_positives, score.false_positives, score.false_negatives])
+
+
+def count_optimal_matches(truth: np.ndarray, predicted: np.ndarray, radius: float = NUCLEUS_RADIUS_UM) -> np.ndarray:
+    """The counts of a Hungarian matching that pairs nothing beyond `radius`, in time close to linear.
+
+    Such a matching has as many pairs as any can, so a maximum matching of the sparse graph counts the same.
+    """
+    near = KDTree(truth).sparse_distance_matrix(KDTree(predicted), radius, output_type="ndarray")
+    graph = csr_array((np.ones(len(near)), (near["i"], near["j"])), shape=(len(truth), len(predicted)))
+    found = np.count_nonzero(maximum_bipartite_matching(graph) >= 0)
+    return np.array([found, len(predicted) - found, len(truth) - found])
 
 
 def ranked_hits(truth: np.ndarray, xy: np.ndarray, scores: np.ndarray, radius: float = MITOSIS_RADIUS_UM) -> np.ndarray:
@@ -57,7 +72,7 @@ def average_precision(ranked: np.ndarray, weights: np.ndarray, true_points: floa
     return float(np.append(best_beyond, 0)[np.searchsorted(found / true_points, _RECALL_STEPS - 1e-9)].mean())
 
 
-def summarise(matches: Sequence[ImageMatch]) -> dict:
+def summarise(matches: Sequence[ImageMatch], with_ap: bool) -> dict:
     """Pooled figures, each with a 95% interval from resampling cases. One case gives no interval."""
     cases, case_of = np.unique([match.case for match in matches], return_inverse=True)
     counts = np.array([match.counts for match in matches])
@@ -68,12 +83,10 @@ def summarise(matches: Sequence[ImageMatch]) -> dict:
 
     def figures(case_weights: np.ndarray) -> list[float]:
         pooled = case_weights[case_of] @ counts
-        return [
-            *precision_recall_f1(pooled),
-            average_precision(ranked, case_weights[ranked_case], pooled[0] + pooled[2]),
-        ]
+        ap = [average_precision(ranked, case_weights[ranked_case], pooled[0] + pooled[2])] if with_ap else []
+        return [*precision_recall_f1(pooled), *ap]
 
-    names = "precision", "recall", "f1", "ap"
+    names = ["precision", "recall", "f1", *(["ap"] if with_ap else [])]
     draws = np.random.default_rng(0).multinomial(len(cases), np.full(len(cases), 1 / len(cases)), _BOOTSTRAP_DRAWS)
     intervals = np.percentile([figures(draw) for draw in draws], (2.5, 97.5), axis=0).T.tolist()
     return {

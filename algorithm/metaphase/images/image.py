@@ -26,14 +26,16 @@ class Raster:
     samples: Any
     axes: str = "YXC"  # a letter for each dimension: Y, X, C, or "-" for one of length 1
     alpha: Alpha = "none"
+    channel_names: tuple[str, ...] = ()  # for separately acquired channels; empty for grey and RGB
 
     @classmethod
     def from_array(cls, array: np.ndarray) -> "Raster":
         """Rows, columns and optionally channels; a second or fourth channel is alpha."""
         if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "buif":
             raise ValueError(f"expected numbers as height × width × channels, got {array.dtype} {array.shape}")
-        has_alpha = array.ndim == 3 and array.shape[2] in (2, 4)
-        return cls(array, "YXC"[: array.ndim], "straight" if has_alpha else "none")
+        channels = np.atleast_3d(array).shape[2]
+        alpha: Alpha = "straight" if channels in (2, 4) else "none"
+        return cls(array, "YXC"[: array.ndim], alpha, ("",) * channels if channels > 4 else ())
 
     def length(self, axis: str) -> int:
         return self.samples.shape[self.axes.index(axis)] if axis in self.axes else 1

@@ -12,6 +12,7 @@ from metaphase.images.image import Image, Raster
 
 ImageSource = str | os.PathLike[str] | np.ndarray | Image
 
+ARRAY_NAME = "<array>"
 IMAGE_SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".mha", ".svs", ".btf")
 
 
@@ -28,9 +29,9 @@ def open_image(source: ImageSource, mpp: float | None = None) -> Image:
     if isinstance(source, str | os.PathLike):
         return decode_image(Path(source), read_header(Path(source)), mpp)
     if mpp is None:
-        raise PixelSizeError("array: it has no pixel size; pass mpp, in µm per pixel")
-    with reported_as(ImageError, "array"):
-        return Image("array", Raster.from_array(np.asarray(source)), checked_mpp(mpp, "array"))
+        raise PixelSizeError(f"{ARRAY_NAME}: it has no pixel size; pass mpp, in µm per pixel")
+    with reported_as(ImageError, ARRAY_NAME):
+        return Image(ARRAY_NAME, Raster.from_array(np.asarray(source)), checked_mpp(mpp, ARRAY_NAME))
 
 
 def read_header(path: Path) -> Header:

@@ -4,6 +4,7 @@ import logging
 import re
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
@@ -37,6 +38,8 @@ def read_header(path: Path) -> Header:
                 raise ValueError("the file is truncated")
         axes = _axes(series.axes, series.shape)
         alpha = _ALPHA.get(page.extrasamples[-1], "none") if page.extrasamples else "none"
+        has_channels = "C" in axes and page.photometric == PHOTOMETRIC.MINISBLACK and alpha == "none"
+        names = _channel_names(tiff, series.shape[axes.index("C")]) if has_channels else ()
         plain = _decodes_to_grey_or_rgb(page)
         streamable = plain and page.is_tiled
 
@@ -48,8 +51,8 @@ def read_header(path: Path) -> Header:
             if streamable and page.imagewidth * page.imagelength > STREAM_ABOVE_PIXELS:
                 import zarr
 
-                return Raster(zarr.open(tifffile.imread(path, aszarr=True, level=0), mode="r"), axes, alpha)
-            return Raster(tifffile.imread(path, maxworkers=thread_count()), axes, alpha)
+                return Raster(zarr.open(tifffile.imread(path, aszarr=True, level=0), mode="r"), axes, alpha, names)
+            return Raster(tifffile.imread(path, maxworkers=thread_count()), axes, alpha, names)
 
         unit = page.tags.valueof("ResolutionUnit")
         return Header(
@@ -76,6 +79,19 @@ def _axes(stored: str, shape: tuple[int, ...]) -> str:
     return "".join(axis if axis in "YX" else "C" if axis in others else "-" for axis in stored)
 
 
+def _channel_names(tiff: Any, count: int) -> tuple[str, ...]:
+    names = (tiff.imagej_metadata or {}).get("Labels", [])
+    if tiff.is_ome:
+        names = [
+            channel.get("Name") or channel.get("Fluor", "") for channel in _ome_pixels(tiff).iterfind("{*}Channel")
+        ]
+    return tuple(names) if len(names) == count else ("",) * count
+
+
+def _ome_pixels(tiff: Any) -> ElementTree.Element:
+    return next(ElementTree.fromstring(tiff.ome_metadata).iterfind("{*}Image/{*}Pixels"))
+
+
 def _pixel_size(page: Any, unit: float | None) -> Pair | None:
     x, y = (page.tags.valueof(tag, (0, 1)) for tag in ("XResolution", "YResolution"))
     return (unit * x[1] / x[0], unit * y[1] / y[0]) if unit and x[0] and y[0] else None
@@ -83,7 +99,7 @@ def _pixel_size(page: Any, unit: float | None) -> Pair | None:
 
 def _described_mpp(tiff: Any, page: Any) -> Pair | None:
     if tiff.is_ome:
-        sizes = dict(re.findall(r'PhysicalSize([XY](?:Unit)?)="([^"]*)"', page.description)[::-1])
+        sizes = {key.removeprefix("PhysicalSize"): value for key, value in _ome_pixels(tiff).items()}
         if "X" in sizes and "Y" in sizes:
             x, y = (float(sizes[axis]) * _UM_PER_UNIT.get(sizes.get(f"{axis}Unit", "µm"), 0) for axis in "XY")
             return x, y

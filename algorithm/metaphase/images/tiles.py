@@ -29,8 +29,9 @@ class Tile:
     def size(self) -> tuple[int, int]:
         return self.right - self.left + 2 * self.margin, self.bottom - self.top + 2 * self.margin
 
-    def owns(self, xy: np.ndarray) -> np.ndarray:
-        return ((xy >= (self.left, self.top)) & (xy < (self.right, self.bottom))).all(axis=1)
+    def owns(self, xy: np.ndarray, slack: float = 0) -> np.ndarray:
+        """Whether each point lies in the core, grown by `slack` on every side."""
+        return ((xy + slack >= (self.left, self.top)) & (xy - slack < (self.right, self.bottom))).all(axis=1)
 
 
 def tile_grid(width: int, height: int, longest: int, margin: int = 0, multiple: int = 1) -> list[Tile]:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from metaphase.errors import ImageError
 from metaphase.images.image import Image
+from metaphase.images.resample import Resampled
 from metaphase.images.tiles import Tile, tile_grid
 from metaphase.parallel import parallel_map
 
@@ -20,26 +22,48 @@ _MIN_TEXTURE = 2.0  # tissue varies within a cell; glass and a stroke of ink har
 _MIN_STAIN = 3.0  # both dyes absorb green most
 _GLASS = 225
 
+_GREYSCALE_SHARE = 0.4  # of the cells: textured, but without colour
+
 
 @dataclass(frozen=True)
 class Tissue:
+    image: Image
     mask: np.ndarray  # one flag per cell
     cell_px: np.ndarray  # a cell's width and height at full resolution
-    area_mm2: float
-    colours: np.ndarray  # an even sample of the tissue's pixels, N × RGB
-    colourless_share: float  # of the image: textured, but without stain
+    colours: np.ndarray  # an even sample of stained pixels, N × RGB
+
+    @property
+    def area_mm2(self) -> float:
+        image = self.image
+        widths, heights = (
+            np.diff(np.minimum(np.arange(count + 1) * cell, length))
+            for count, cell, length in zip(
+                self.mask.shape[::-1], self.cell_px, (image.width, image.height), strict=True
+            )
+        )
+        return float(heights @ np.einsum("rc,c->r", self.mask, widths)) * image.mpp[0] * image.mpp[1] / 1e6
 
     def covers(self, xy: np.ndarray) -> np.ndarray:
         column, row = np.clip(xy // self.cell_px, 0, np.array(self.mask.shape[::-1]) - 1).astype(int).T
         return self.mask[row, column]
 
-    def touches(self, tile: Tile, scale: np.ndarray) -> bool:
-        left, top, right, bottom = (np.reshape(tile.core, (2, 2)) * scale / self.cell_px).ravel()
-        return bool(self.mask[int(top) : math.ceil(bottom), int(left) : math.ceil(right)].any())
+    def tiles(self, view: Resampled, longest: int, margin: int, multiple: int) -> list[Tile]:
+        """The tiles of `view` whose cores hold tissue."""
+
+        def holds_tissue(tile: Tile) -> bool:
+            left, top, right, bottom = (np.reshape(tile.core, (2, 2)) * view.scale / self.cell_px).ravel()
+            return bool(self.mask[int(top) : math.ceil(bottom), int(left) : math.ceil(right)].any())
+
+        return list(filter(holds_tissue, tile_grid(*view.size, longest, margin, multiple)))
 
 
 def find_tissue(image: Image) -> Tissue:
-    """Judge cells of about 8 µm, from a pixel in every µm, in one pass over the image."""
+    """Judge cells of about 8 µm, from a pixel in every µm, in one pass over the image.
+
+    An image that cannot be H&E is refused, since "no tissue" would read as a count of 0.
+    """
+    if image.colour_channels == 2 or len(image.raster.channel_names) > 3:
+        raise ImageError(f"{image.name}: it has {image.colour_channels} channels, where H&E in RGB is needed")
     step = np.maximum(1, np.round(SAMPLE_UM / np.array(image.mpp))).astype(int)
     cell_px = step * SAMPLES_PER_CELL
     columns, rows = np.ceil(np.array([image.width, image.height]) / cell_px).astype(int).tolist()
@@ -60,14 +84,11 @@ def find_tissue(image: Image) -> Tissue:
 
     parallel_map(survey, tile_grid(columns, rows, _BLOCK_CELLS), "Finding tissue")
     mask = _tidy(stained)
-    widths, heights = (
-        np.diff(np.minimum(np.arange(count + 1) * cell, length))
-        for count, cell, length in zip((columns, rows), cell_px, (image.width, image.height), strict=True)
-    )
-    area_mm2 = float(heights @ np.einsum("rc,c->r", mask, widths)) * image.mpp[0] * image.mpp[1] / 1e6
+    if not mask.any() and colourless.mean() > _GREYSCALE_SHARE:
+        raise ImageError(f"{image.name}: it is greyscale, where H&E in colour is needed")
     sample = colours[mask & stained.astype(bool)].reshape(-1, 3)
     sample = sample[:: max(1, len(sample) // _COLOUR_SAMPLES) | 1]
-    return Tissue(mask, cell_px, area_mm2, sample[sample[:, 1] < _GLASS], float(colourless.mean()))
+    return Tissue(image, mask, cell_px, sample[sample[:, 1] < _GLASS])
 
 
 def _colours_per_cell(cells: int) -> int:

@@ -6,10 +6,11 @@ from metaphase.bundles.description import ProposeStage
 from metaphase.bundles.runners import Runner
 from metaphase.images.image import Image
 from metaphase.images.resample import Resampled
-from metaphase.images.tiles import Tile, tile_grid
+from metaphase.images.tiles import Tile
 from metaphase.images.tissue import Tissue
-from metaphase.mitosis.anchors import decode_anchors, suppress_neighbours
+from metaphase.mitosis.anchors import decode_anchors
 from metaphase.mitosis.normalise import Recolour
+from metaphase.neighbours import suppress_neighbours
 from metaphase.parallel import parallel_map
 
 MARGIN_PX = 32
@@ -27,8 +28,7 @@ def propose(
         hits = decode_anchors(detector(pixels[None]), stage, stage.min_score)
         return np.column_stack([hits.xy + tile.origin, hits.score])[tile.owns(hits.anchor_xy + tile.origin)]
 
-    tiles = tile_grid(*view.size, tile_px, MARGIN_PX, COARSEST_STRIDE_PX)
-    tiles = [tile for tile in tiles if tissue.touches(tile, view.scale)]
+    tiles = tissue.tiles(view, tile_px, MARGIN_PX, COARSEST_STRIDE_PX)
     found = np.concatenate([np.empty((0, 3)), *parallel_map(search, tiles, "Proposing")])
     xy, score = found[:, :2] * view.scale, found[:, 2]
 

@@ -2,10 +2,11 @@
 
 from torch import Tensor, nn
 
-from metaphase.bundles.description import NormaliseStage, PixelStage, ProposeStage, Stage, VerifyStage
+from metaphase.bundles.description import NormaliseStage, NucleiStage, PixelStage, ProposeStage, Stage, VerifyStage
 from metaphase.networks.efficientnet import build_efficientnet
 from metaphase.networks.pointwise import PointwiseGenerator
 from metaphase.networks.retinanet import RetinaNet
+from metaphase.networks.unet import UNet
 
 
 class PixelNetwork(nn.Module):
@@ -30,4 +31,6 @@ def build_network(stage: Stage) -> nn.Module:
             return PixelNetwork(stage, RetinaNet(stage.channels, stage.head_convolutions, anchors, len(stage.classes)))
         case VerifyStage():
             return PixelNetwork(stage, build_efficientnet(stage.variant, len(stage.outputs)))
+        case NucleiStage():
+            return PixelNetwork(stage, UNet(stage.encoder_stages, stage.decoder_channels))
     raise TypeError(f"no network for {type(stage).__name__}")

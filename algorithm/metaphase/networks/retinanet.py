@@ -4,8 +4,9 @@ import math
 
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
-from torchvision.models import resnet18
 from torchvision.ops import Conv2dNormActivation
+
+from metaphase.networks.resnet import CutResNet18
 
 STRIDE_PX = 8
 _PRIOR = 0.01
@@ -14,10 +15,9 @@ _PRIOR = 0.01
 class RetinaNet(nn.Module):
     def __init__(self, channels: int, head_convolutions: int, anchors: int, classes: int) -> None:
         super().__init__()
-        self.backbone = resnet18()
-        del self.backbone.layer4, self.backbone.fc
-        self.fine = Conv2dNormActivation(128, channels, 1, activation_layer=None)
-        self.coarse = Conv2dNormActivation(256, channels, 1, activation_layer=None)
+        self.backbone = CutResNet18(stages=3)
+        self.fine = Conv2dNormActivation(self.backbone.widths[-2], channels, 1, activation_layer=None)
+        self.coarse = Conv2dNormActivation(self.backbone.widths[-1], channels, 1, activation_layer=None)
         self.head = nn.Sequential(*(Conv2dNormActivation(channels, channels) for _ in range(head_convolutions)))
         self.logits = nn.Conv2d(channels, anchors * classes, 1)
         self.deltas = nn.Conv2d(channels, anchors * 4, 1)
@@ -28,7 +28,6 @@ class RetinaNet(nn.Module):
 
     def forward(self, planes: Tensor) -> tuple[Tensor, Tensor]:
         """Logits (N × anchors·classes × H/8 × W/8) and box deltas (anchors·4). Sides are multiples of 16."""
-        net = self.backbone
-        fine = net.layer2(net.layer1(net.maxpool(net.relu(net.bn1(net.conv1(planes))))))
-        features = self.head(self.fine(fine) + interpolate(self.coarse(net.layer3(fine)), scale_factor=2.0))
+        *_, fine, coarse = self.backbone(planes)
+        features = self.head(self.fine(fine) + interpolate(self.coarse(coarse), scale_factor=2.0))
         return self.logits(features), self.deltas(features)

@@ -28,6 +28,29 @@ def restain(images: Tensor, strength: float) -> Tensor:
     return torch.lerp(images.mean(dim=1, keepdim=True), images, chance.normal(0.2 * strength).exp()).clamp(0, 1)
 
 
+def reilluminate(images: Tensor, strength: float) -> Tensor:
+    """Fluorescence: another exposure and gamma, brightness that varies from place to place, and haze."""
+    chance = per_image(images)
+    field = interpolate(chance.normal(0.3 * strength, 1, 6, 6), images.shape[2:], mode="bilinear")
+    lit = (
+        images.clamp(min=1e-3) ** chance.normal(0.25 * strength).exp()
+        * (field + chance.normal(0.35 * strength) - 0.15).exp()
+    )
+    haze = interpolate(avg_pool2d(lit, 8), images.shape[2:], mode="bilinear") * chance.uniform(-0.3, 0.4) * strength
+    return (lit + haze + chance.normal(0.04 * strength)).clamp(0, 1)
+
+
+def empty_fields(like: Tensor, mpp: float, dusty: bool) -> Tensor:
+    """Images of nothing: a flat colour, noise, and perhaps a speck."""
+    chance = per_image(like)
+    ground = chance.uniform(0, 1) + chance.normal(0.1, 3, 1, 1)
+    noise = torch.randn_like(like)
+    noise = torch.where(chance.happens(0.5), noise, noise[:, :1]) * chance.uniform(0, 0.55) ** 2
+    fields = rescan((ground + noise).clamp(0, 1), mpp)
+    steps = (torch.arange(like.shape[2], device=like.device) - like.shape[2] / 2) * mpp
+    return soil(fields, torch.hypot(steps, steps[:, None]), chance.happens(0.5 * dusty).flatten())
+
+
 def rescan(images: Tensor, mpp: float) -> Tensor:
     """Blur or sharpen, and add noise."""
     chance = per_image(images)

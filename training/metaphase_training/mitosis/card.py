@@ -1,7 +1,5 @@
 """What a mitosis bundle's model card says."""
 
-from pathlib import Path
-
 from metaphase.bundles.description import MitosisDescription
 from metaphase_training.card import markdown_table, model_card
 from metaphase_training.data.sets import Splits
@@ -36,5 +34,5 @@ def mitosis_card(description: MitosisDescription, recipe: MitosisRecipe, splits:
             f"Normalisation takes the colour distance between two scans of one tissue from {distance['before']} to "
             f"{distance['after']} (ΔE between matching quantiles of L\\*, a\\* and b\\*; {distance['pairs']} pairs)."
         )
-    pretrained = [Path(source).name for source in (recipe.propose.pretrained, recipe.verify.pretrained) if source]
+    pretrained = recipe.propose.pretrained, recipe.verify.pretrained
     return model_card(description.name, purpose, "mitosis", splits, pretrained, "\n\n".join(sections))

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from metaphase.bundles.description import ProposeStage
 from metaphase.images.tiles import tile_grid
-from metaphase.mitosis.anchors import decode_anchors, suppress_neighbours
+from metaphase.mitosis.anchors import decode_anchors
+from metaphase.neighbours import suppress_neighbours
 from metaphase_training.data.appearance import as_levels
 from metaphase_training.loop import Objective, Run
 from metaphase_training.mitosis.material import Material

@@ -1,23 +1,28 @@
 """A mitosis recipe, from images to a finished bundle."""
 
-import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from metaphase.bundles.bundle import DESCRIPTION_FILE, Bundle, weights_path
+from metaphase.bundles.bundle import Bundle, weights_path
 from metaphase.bundles.description import MitosisDescription, PixelStage
 from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.bundles.runners import Runner
-from metaphase.files import write_folder
 from metaphase.images.resample import Resampled
 from metaphase.images.tissue import find_tissue
 from metaphase.mitosis.detector import MitosisDetector
 from metaphase.mitosis.normalise import colour_statistics, fit_recolouring
+from metaphase_training.card import finish_bundle
 from metaphase_training.data.sets import Example, Splits, require_points
-from metaphase_training.export import export_float, export_int8, export_sharing_weights
+from metaphase_training.export import (
+    CALIBRATION_IMAGES,
+    CALIBRATION_PX,
+    export_float,
+    export_int8,
+    export_sharing_weights,
+)
 from metaphase_training.loop import Run
 from metaphase_training.mitosis.card import mitosis_card
 from metaphase_training.mitosis.detector import train_detector
@@ -30,8 +35,6 @@ from metaphase_training.translation.assessment import draw_normalisation, scanne
 from metaphase_training.translation.normaliser import check_target, train_normaliser
 
 log = logging.getLogger(__name__)
-
-_CALIBRATION_IMAGES, _CALIBRATION_PX = 96, 192
 
 
 def check_mitosis(recipe: MitosisRecipe, splits: Splits, data: Path) -> None:
@@ -63,18 +66,13 @@ def train_mitosis(recipe: MitosisRecipe, splits: Splits, run: Run) -> None:
     sweeps = sweep(MitosisDetector(Bundle(run.out, draft), "cpu"), _scorable(splits.val))
     chosen = choose_threshold(sweeps)
     description = draft.model_copy(update={"threshold": float(THRESHOLDS[chosen])})
-    figures = {
+    figures: dict = {
         "sets": validation_figures(sweeps, chosen),
         "scanner_distance": scanner_distance(splits.val, generator) if generator else None,
     }
     for name, found in figures["sets"].items():
         log.info("%s: recall %.3f%s", name, found["recall"], "" if found["centred"] else f", F1 {found['f1']:.3f}")
-    texts = {
-        "validation.json": json.dumps(figures, indent=1) + "\n",
-        "MODEL_CARD.md": mitosis_card(description, recipe, splits, figures),
-        DESCRIPTION_FILE: description.model_dump_json(indent=2) + "\n",
-    }
-    write_folder(run.out, texts)
+    finish_bundle(run.out, description, figures, mitosis_card(description, recipe, splits, figures))
 
 
 def _normaliser(recipe: NormaliseRecipe, splits: Splits, run: Run) -> Runner:
@@ -98,8 +96,8 @@ def _calibration_crops(
     random = np.random.default_rng(seed)
     with_figures = [example for example in examples if len(example.points("mitosis"))]
     crops = []
-    for index in random.permutation(len(with_figures))[:_CALIBRATION_IMAGES]:
+    for index in random.permutation(len(with_figures))[:CALIBRATION_IMAGES]:
         image, centre = with_figures[index].open(), with_figures[index].points("mitosis")[0]
         recolour = fit_recolouring(generator, find_tissue(image).colours)
-        crops.append(recolour(Resampled(image, stage.mpp).read_around(centre, _CALIBRATION_PX)))
+        crops.append(recolour(Resampled(image, stage.mpp).read_around(centre, CALIBRATION_PX)))
     return crops

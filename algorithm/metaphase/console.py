@@ -1,0 +1,24 @@
+"""How the command and the container report a failure: one line on stderr."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from metaphase.errors import MetaphaseError, describe
+
+
+def complain(message: str) -> None:
+    print("metaphase:", " ".join(message.splitlines()), file=sys.stderr)
+
+
+@contextmanager
+def command_line() -> Iterator[None]:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # any file name can be printed
+    try:
+        yield
+    except MetaphaseError as error:
+        complain(str(error))
+        sys.exit(1)
+    except OSError as error:
+        complain(f"{error.filename}: {describe(error)}" if error.filename else describe(error))
+        sys.exit(1)

@@ -1,0 +1,61 @@
+"""What the two tasks' detectors share."""
+
+import os
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Generic
+
+import numpy as np
+
+from metaphase.bundles.bundle import Bundle, D, open_bundle
+from metaphase.bundles.description import Stage
+from metaphase.bundles.runners import Device, Engine, Runner, choose_engine
+from metaphase.errors import PixelSizeError
+from metaphase.images.image import Image
+from metaphase.images.reader import ARRAY_NAME, ImageSource, open_image
+from metaphase.images.tissue import Tissue
+from metaphase.result import Result
+
+
+class Detector(ABC, Generic[D]):
+    """Loads each of a bundle's networks once, when an image first needs it."""
+
+    task: ClassVar[str]
+    coarsest_mpp: ClassVar[float]
+
+    def __init__(self, model: str | os.PathLike[str] | Bundle[D], kind: type[D], device: Device | Engine) -> None:
+        self.bundle = model if isinstance(model, Bundle) else open_bundle(model, kind)
+        self.engine = choose_engine(device) if isinstance(device, str) else device
+        self._runners: dict[str, Runner] = {}
+
+    def detect(self, source: ImageSource, mpp: float | None = None) -> Result:
+        """Run on a file, or on an array of height × width × channels. `mpp` overrides the file's µm per pixel."""
+        image = open_image(source, mpp)
+        if max(image.mpp) > self.coarsest_mpp:
+            raise PixelSizeError(
+                f"{image.name}: {max(image.mpp):.3g} µm per pixel is too coarse for {self.task} detection; "
+                f"the limit is {self.coarsest_mpp}"
+            )
+        return self._detect(image)
+
+    @abstractmethod
+    def _detect(self, image: Image) -> Result: ...
+
+    def _runner(self, stage: Stage) -> Runner:
+        if stage.name not in self._runners:
+            self._runners[stage.name] = self.engine.load(self.bundle.folder, stage)
+        return self._runners[stage.name]
+
+    def _result(self, tissue: Tissue, candidates: np.ndarray, threshold: float, **details: Any) -> Result:
+        image = tissue.image
+        return Result(
+            task=self.task,
+            candidates=candidates,
+            threshold=threshold,
+            source=None if image.name == ARRAY_NAME else os.path.realpath(image.name),
+            size_px=(image.width, image.height),
+            mpp_xy=image.mpp,
+            tissue_area_mm2=tissue.area_mm2,
+            model=self.bundle.description.name,
+            device=self.engine.name,
+            details=details,
+        )

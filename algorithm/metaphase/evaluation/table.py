@@ -1,0 +1,25 @@
+"""`metaphase evaluate`'s figures as plain text."""
+
+_TITLES = {"precision": "precision", "recall": "recall", "f1": "F1", "ap": "AP"}
+_COUNTS = {
+    "images": "images",
+    "cases": "cases",
+    "true_positives": "TP",
+    "false_positives": "FP",
+    "false_negatives": "FN",
+}
+
+
+def figures_table(figures: dict) -> str:
+    ratios = [name for name in _TITLES if name in figures["pooled"]]
+    rows = [["", *_COUNTS.values(), *(_TITLES[name] for name in ratios)]]
+    for title, found in [("pooled", figures["pooled"]), *figures["domains"].items()]:
+        rows.append([title, *(str(found[name]) for name in _COUNTS), *(_ratio(found, name) for name in ratios)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([*lines, "", "In brackets: 95% interval from resampling cases; a single case has none."])
+
+
+def _ratio(found: dict, name: str) -> str:
+    interval = " [{:.2f}, {:.2f}]".format(*found["intervals"][name]) if found["intervals"] else ""
+    return f"{found[name]:.3f}{interval}"

@@ -1,0 +1,88 @@
+"""A fluorescence channel, min-max normalised, and where it shows tissue."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from metaphase.images.image import Image, Raster
+from metaphase.images.tiles import Tile, tile_grid
+from metaphase.images.tissue import Tissue
+from metaphase.parallel import parallel_map
+
+_CELL_UM = 2.0
+_BLOCK_CELLS = 256
+_SURROUND_CELLS = 15  # wider than a nucleus
+_NOISE_MULTIPLE = 5.0
+_RANGE_PERCENTILES = (0.5, 99.5)
+_NEIGHBOURS = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], np.uint8)
+
+
+@dataclass(frozen=True)
+class _Channel:
+    """One channel as 8-bit samples, computed when sliced. `low` becomes 0, and `high` 255."""
+
+    image: Image
+    index: int
+    low: float = 0
+    high: float = 1
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.image.height, self.image.width
+
+    def __getitem__(self, region: tuple[slice, slice]) -> np.ndarray:
+        levels = self.despeckled(region[1].start, region[0].start, region[1].stop, region[0].stop)
+        return cv2.convertScaleAbs(np.maximum(levels - np.float32(self.low), 0), alpha=255 / (self.high - self.low))
+
+    def despeckled(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
+        """No pixel outshines all of its neighbours, which removes hot pixels and leaves nuclei."""
+        x, y = min(left, 1), min(top, 1)
+        stored = self.image.read(left - x, top - y, right + 1, bottom + 1)[..., self.index]
+        levels = stored.astype(np.float32)
+        if stored.dtype.kind == "f":
+            np.nan_to_num(levels, copy=False, posinf=0, neginf=0)
+        levels = np.minimum(levels, cv2.dilate(levels, _NEIGHBOURS, borderType=cv2.BORDER_REFLECT_101))
+        return levels[y : y + bottom - top, x : x + right - left]
+
+
+def normalise_fluorescence(image: Image, channel: int) -> Tissue:
+    """The tissue, on an image that holds the normalised channel.
+
+    The range is that of 2 µm means, around what stands clear of the noise: a stray pixel cannot set it,
+    a few nuclei on an empty field can, and noise alone is never stretched into shapes.
+    """
+    cell_px = np.maximum(2, np.round(_CELL_UM / np.array(image.mpp))).astype(int)
+    means, noise = _survey(_Channel(image, channel), cell_px)
+    contrast = means - cv2.blur(means, (_SURROUND_CELLS,) * 2)
+    bright = _morph((contrast > _NOISE_MULTIPLE * noise).view(np.uint8), cv2.MORPH_ERODE, 2)
+    mask = _morph(_morph(bright, cv2.MORPH_DILATE, 7), cv2.MORPH_CLOSE, 2 * _SURROUND_CELLS + 1).astype(bool)
+    low, high = 0.0, 1.0
+    if mask.any():
+        low = float(np.percentile(means[mask], _RANGE_PERCENTILES[0]))
+        high = max(float(np.percentile(means[bright > 0], _RANGE_PERCENTILES[1])), low + float(noise.max()))
+    normalised = Image(image.name, Raster(_Channel(image, channel, low, high), "YX"), image.mpp)
+    return Tissue(normalised, mask, cell_px, np.empty((0, 3), np.uint8))
+
+
+def _survey(channel: _Channel, cell_px: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's mean, and how far pixel noise alone would move it."""
+    rows, columns = np.ceil(np.array(channel.shape) / cell_px[::-1]).astype(int).tolist()
+    means, noise = np.zeros((2, rows, columns), np.float32)
+
+    def survey(block: Tile) -> None:
+        cells = np.s_[block.top : block.bottom, block.left : block.right]
+        levels = channel.despeckled(*(np.reshape(block.core, (2, 2)) * cell_px).ravel().tolist())
+        missing = np.negative(levels.shape) % cell_px[::-1]
+        levels = cv2.copyMakeBorder(levels, 0, missing[0], 0, missing[1], cv2.BORDER_REFLECT)
+        means[cells] = cv2.resize(levels, block.size, interpolation=cv2.INTER_AREA)
+        # For white noise this Laplacian's deviation is √20 times the noise's; smooth shapes add little to it.
+        noise[cells] = cv2.meanStdDev(cv2.Laplacian(levels, -1))[1].item() / np.sqrt(20 * cell_px.prod())
+
+    parallel_map(survey, tile_grid(columns, rows, _BLOCK_CELLS), "Finding tissue")
+    # Rounding to whole levels turns a smooth gradient into steps.
+    return means, np.maximum(noise, 0.002 * np.abs(means).max())
+
+
+def _morph(mask: np.ndarray, operation: int, cells: int) -> np.ndarray:
+    return cv2.morphologyEx(mask, operation, np.ones((cells, cells), np.uint8))

@@ -1,0 +1,1 @@
+"""The nuclei bundle: Voronoi labels, a UNet for each stain, and its two thresholds."""

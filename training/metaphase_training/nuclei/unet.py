@@ -1,0 +1,87 @@
+"""Training one stain's UNet, and selecting it on val."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, cross_entropy, pad
+
+from metaphase.bundles.weights import save_network
+from metaphase.networks.build import build_network
+from metaphase.nuclei.centres import VoronoiClass
+from metaphase_training.data.appearance import as_levels, empty_fields, recompress, reilluminate, rescan, restain
+from metaphase_training.data.atlas import Atlas
+from metaphase_training.data.chance import Chance, per_image, pick
+from metaphase_training.data.geometry import random_views
+from metaphase_training.loop import Objective, Run, fit
+from metaphase_training.nuclei.material import Labelled
+from metaphase_training.pretrained import load_resnet
+from metaphase_training.recipe import StainRecipe
+
+_EMPTY_SHARE = 0.03
+
+
+class UNetObjective(Objective):
+    def __init__(self, train: Sequence[Labelled], val: Sequence[Labelled], recipe: StainRecipe, run: Run) -> None:
+        super().__init__()
+        self.network, self.val, self.recipe, self.run = build_network(recipe.stage), val, recipe, run
+        # Labels ride along as four more channels, so that one warp moves pixels and labels alike.
+        one_hot = np.eye(len(VoronoiClass), dtype=np.uint8) * 255
+        self.atlas = Atlas(
+            [np.dstack([image.pixels, one_hot[image.labels]]) for image in train], recipe.stage.mpp, run.device
+        )
+        domain_areas: Counter[str] = Counter()
+        for image in train:
+            domain_areas[image.example.listed.domain] += image.labels.size
+        shares = [image.labels.size / domain_areas[image.example.listed.domain] ** 0.5 for image in train]
+        self._image_weights = torch.tensor(shares, device=run.device)
+        self._class_weights = torch.tensor(recipe.labels.class_weights, device=run.device)
+
+    def loss(self, step: int, batch: int) -> Tensor:
+        crops, labels = self.draw_crops(batch)
+        with self.run.mixed_precision():
+            logits = self.network(as_levels(crops))
+        return cross_entropy(logits.float(), labels, weight=self._class_weights)
+
+    def draw_crops(self, count: int) -> tuple[Tensor, Tensor]:
+        stage, augmentation = self.recipe.stage, self.recipe.augmentation
+        image = pick(self._image_weights, count)
+        site = Chance(count, self.run.device).uniform(0, 1, 2) * self.atlas.sizes[image]
+        views = random_views(self.atlas, image, site, torch.zeros_like(site), augmentation.scale)
+        crops, labels = self.atlas.cut(views, stage.pixels(self.recipe.crop_um)).split([3, len(VoronoiClass)], dim=1)
+        if stage.stain == "he":
+            crops = recompress(rescan(restain(crops, augmentation.colour), stage.mpp))
+        else:
+            crops = rescan(reilluminate(crops, augmentation.colour), stage.mpp)
+        empty = per_image(crops).happens(_EMPTY_SHARE)
+        crops = torch.where(empty, empty_fields(crops, stage.mpp, dusty=stage.stain == "he"), crops)
+        background = torch.eye(len(VoronoiClass), device=crops.device)[VoronoiClass.BACKGROUND, :, None, None]
+        labels = avg_pool2d(torch.where(empty, background, labels), stage.output_stride_px)
+        return (crops if stage.stain == "he" else crops[:, :1].expand_as(crops)), labels
+
+    @torch.no_grad()
+    def validate(self, network: nn.Module) -> float:
+        """Segmentation accuracy on val, with the classes weighted as in training."""
+        stage, right, total = self.recipe.stage, 0.0, 0.0
+        stride = stage.output_stride_px
+        for image in self.val:
+            labels = torch.tensor(
+                image.labels[stride // 2 :: stride, stride // 2 :: stride], device=self.run.device
+            ).long()
+            pixels = torch.tensor(image.pixels, device=self.run.device)
+            below, beside = (-length % stage.coarsest_stride_px for length in image.labels.shape)
+            logits = network(pad(pixels, (0, 0, 0, beside, 0, below))[None])[0, :, : len(labels), : labels.shape[1]]
+            right += (self._class_weights[labels] * (logits.argmax(dim=0) == labels)).sum().item()
+            total += self._class_weights[labels].sum().item()
+        return right / total
+
+
+def train_unet(train: Sequence[Labelled], val: Sequence[Labelled], recipe: StainRecipe, run: Run) -> None:
+    torch.manual_seed(run.seed)
+    objective = UNetObjective(train, val, recipe, run)
+    if recipe.pretrained:
+        load_resnet(objective.network.get_submodule("body.backbone"), recipe.pretrained)
+    fit(objective, recipe.schedule, run, recipe.stage.name)
+    save_network(objective.network, run.out, recipe.stage, "float16")

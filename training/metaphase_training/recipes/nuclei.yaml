@@ -1,0 +1,28 @@
+# The shipped nuclei bundle: a UNet for each stain that the data holds. docs/training.md explains each key.
+task: nuclei
+name: nuclei
+seed: 0
+
+sources:
+  - folder: nuclei/brca-m2c
+    credit: BRCA-M2C (Abousamra et al. 2021), images from TCGA
+    licence: BSD-3-Clause
+  - folder: nuclei/fluorescence
+    credit: >-
+      colon polyps (Pécot, Alekseyenko, Wallace 2022);
+      mouse intestine (Pécot, Cuitiño, Johnson, Timmers, Leone 2022)
+    licence: not stated for the data; its repositories are AGPL-3.0 and LGPL-3.0
+
+he:
+  stage: {stain: he, mpp: 0.5, encoder_stages: 2, decoder_channels: [64, 32]}
+  pretrained: timm/resnet18.a1_in1k
+  labels: {max_radius_um: 5, class_weights: [1, 3, 1, 5]}
+  schedule: {steps: 4000, batch: 64, learning_rate: 0.003}
+  augmentation: {colour: 1.0, scale: 0.3}
+
+fluorescence:
+  stage: {stain: fluorescence, mpp: 0.5, encoder_stages: 2, decoder_channels: [64, 32]}
+  pretrained: timm/resnet18.a1_in1k
+  labels: {max_radius_um: 5, class_weights: [1, 3, 1, 5]}
+  schedule: {steps: 4000, batch: 64, learning_rate: 0.003}
+  augmentation: {colour: 1.0, scale: 0.45}
