@@ -31,7 +31,7 @@ test: lint
 	METAPHASE_DATA="$(DATA)" .venv/bin/pytest
 
 benchmark: .venv/installed
-	.venv/bin/pip install --quiet --no-deps instanseg-torch==0.1.1
+	.venv/bin/pip install --quiet --no-deps instanseg-torch==0.1.1 einops
 	.venv/bin/python benchmarks/speed.py "$(DATA)"
 
 accuracy: .venv/installed

@@ -20,7 +20,6 @@ from metaphase_training.recipe import Schedule
 log = logging.getLogger(__name__)
 
 CHECKPOINT_VERSION = 1
-_CHECKPOINT_SECONDS = 60
 _WARM_UP_SHARE = 0.05
 _AVERAGED_SHARE = 0.1
 _REPORTS = 10
@@ -31,6 +30,7 @@ class Run:
     out: Path
     seed: int
     device: torch.device
+    checkpoint_seconds: float = 60
 
     @property
     def checkpoints(self) -> Path:
@@ -105,7 +105,7 @@ def fit(objective: Objective, schedule: Schedule, run: Run, name: str) -> None:
 
         done = step + 1
         report = done == schedule.steps or done % math.ceil(schedule.steps / _REPORTS) == 0
-        checkpoint = done == schedule.steps or time.monotonic() - saved_at > _CHECKPOINT_SECONDS
+        checkpoint = done == schedule.steps or time.monotonic() - saved_at > run.checkpoint_seconds
         if (report or checkpoint) and not loss.isfinite():
             raise TrainingError(f"{name}: the loss is not finite at step {done}; lower the learning rate")
         if report:

@@ -58,6 +58,7 @@ class ProposeRecipe(Settings):
     pretrained: str | None
     schedule: Schedule
     mining_rounds: PositiveInt = 4
+    candidates_per_mm2: PositiveFloat = 100  # on val; sets the bundle's min_score, and so the verifier's work
     augmentation: Augmentation = Augmentation()
 
     @model_validator(mode="after")
@@ -116,6 +117,7 @@ class StainRecipe(Settings):
 class Recipe(Settings):
     name: str
     seed: NonNegativeInt = 0
+    checkpoint_seconds: NonNegativeFloat = 60
     sources: tuple[Source, ...] = Field(min_length=1)
 
 

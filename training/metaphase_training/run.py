@@ -35,7 +35,7 @@ def train(recipe: str, data: Path, out: Path, device: Device = "auto") -> None:
     splits = load_splits(data, settings.sources)
     check, make_bundle = _PIPELINES[settings.task]
     check(settings, splits, data)
-    run = Run(out, settings.seed, torch.device(choose_engine(device).name))
+    run = Run(out, settings.seed, torch.device(choose_engine(device).name), settings.checkpoint_seconds)
     _claim(out, settings, splits)
     torch.set_num_threads(thread_count())
     log.info("Training on %d images, validating on %d, on %s", len(splits.train), len(splits.val), run.device)

@@ -27,7 +27,13 @@ from metaphase_training.loop import Run
 from metaphase_training.mitosis.card import mitosis_card
 from metaphase_training.mitosis.detector import train_detector
 from metaphase_training.mitosis.material import Material
-from metaphase_training.mitosis.threshold import THRESHOLDS, choose_threshold, sweep, validation_figures
+from metaphase_training.mitosis.threshold import (
+    THRESHOLDS,
+    choose_min_score,
+    choose_threshold,
+    sweep,
+    validation_figures,
+)
 from metaphase_training.mitosis.verifier import train_verifier
 from metaphase_training.pretrained import fetch
 from metaphase_training.recipe import MitosisRecipe, NormaliseRecipe
@@ -60,7 +66,11 @@ def train_mitosis(recipe: MitosisRecipe, splits: Splits, run: Run) -> None:
     export_int8(run.out, propose, _calibration_crops(splits.train, generator, propose, run.seed))
     export_sharing_weights(run.out, verify, np.zeros((*[verify.pixels(verify.crop_um)] * 2, 3), np.uint8))
 
-    log.info("Choosing the threshold on val")
+    log.info("Choosing the thresholds on val")
+    fields = [example for example in _scorable(splits.val) if not example.source.centred]
+    detector = OnnxEngine().load(run.out, propose)
+    min_score = choose_min_score(fields, generator, detector, propose, recipe.propose.candidates_per_mm2)
+    propose = propose.model_copy(update={"min_score": min_score})
     normalise = recipe.normalise.stage if recipe.normalise else None
     draft = MitosisDescription(name=recipe.name, normalise=normalise, propose=propose, verify=verify, threshold=0)
     sweeps = sweep(MitosisDetector(Bundle(run.out, draft), "cpu"), _scorable(splits.val))

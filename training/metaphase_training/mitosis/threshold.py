@@ -1,12 +1,19 @@
-"""Choosing the threshold on val, and checking that it holds on cases that did not choose it."""
+"""Choosing thresholds on val, and checking that they hold on cases that did not choose them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from metaphase.bundles.description import ProposeStage
+from metaphase.bundles.onnx_engine import OnnxEngine
+from metaphase.bundles.runners import Runner
 from metaphase.evaluation.metrics import precision_recall_f1, ranked_hits
+from metaphase.images.tissue import find_tissue
 from metaphase.mitosis.detector import MitosisDetector
+from metaphase.mitosis.normalise import fit_recolouring
+from metaphase.mitosis.propose import propose
 from metaphase.progress import track
 from metaphase.result import positions
 from metaphase_training.data.sets import Example
@@ -21,6 +28,23 @@ class Sweep:
 
     example: Example
     counts: np.ndarray
+
+
+def choose_min_score(
+    examples: Sequence[Example], generator: Runner | None, detector: Runner, stage: ProposeStage, per_mm2: float
+) -> float:
+    """The detector score that lets `per_mm2` false candidates through on `examples`; at least the stage's own."""
+    false_scores, area_mm2 = [], 0.0
+    for example in track(examples, "Counting candidates", len(examples)):
+        image = example.open()
+        tissue = find_tissue(image)
+        xy, scores = propose(
+            image, tissue, fit_recolouring(generator, tissue.colours), detector, stage, OnnxEngine.tile_px
+        )
+        false_scores += scores[~ranked_hits(example.points("mitosis") * image.mpp, xy * image.mpp, scores)].tolist()
+        area_mm2 += tissue.area_mm2
+    too_many = sorted(false_scores, reverse=True)[math.ceil(per_mm2 * area_mm2) :]
+    return round(too_many[0], 2) if too_many else stage.min_score
 
 
 def sweep(detector: MitosisDetector, examples: Sequence[Example]) -> list[Sweep]:

@@ -1,5 +1,7 @@
 """Training EfficientNet on figures and the detector's false positives: small first, then grown."""
 
+from contextlib import nullcontext
+
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
@@ -40,7 +42,8 @@ class VerifierObjective(MiningObjective):
         if step in round_starts(self.phase.schedule.steps, self.phase.mining_rounds):
             self.negatives = self.proposed.with_total(1) + self._mine()
         crops, figure = self.draw_crops(batch)
-        with self.run.mixed_precision():
+        # On a CPU, depthwise convolutions train twice as fast in float32.
+        with self.run.mixed_precision() if crops.is_cuda else nullcontext():
             mitosis, atypical = self.network(as_levels(crops)).float().unbind(1)
 
         wanted = torch.where(

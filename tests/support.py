@@ -1,0 +1,45 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from metaphase.evaluation.metrics import count_optimal_matches
+from metaphase.images.reader import open_image
+
+REPOSITORY = Path(__file__).parent.parent
+COMMAND = Path(sys.executable).with_name("metaphase")
+
+
+def run(*arguments, program=(COMMAND,), **options):
+    command = [*map(str, program), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+
+
+def succeed(*arguments, **options):
+    done = run(*arguments, **options)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def refusal(*arguments, **options):
+    """The one line that a failing command prints."""
+    done = run(*arguments, **options)
+    assert done.returncode == 1, done.stderr
+    (line,) = done.stderr.splitlines()
+    return line
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def rgb(source, mpp=0.25):
+    image = open_image(source, mpp)
+    return image.read_rgb(0, 0, image.width, image.height)
+
+
+def matches(truth, found, radius_px):
+    """Found, false and missed."""
+    return tuple(count_optimal_matches(np.reshape(truth, (-1, 2)), found, radius_px).tolist())

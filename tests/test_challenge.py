@@ -1,0 +1,106 @@
+import json
+import os
+import sys
+
+import jsonschema
+import numpy as np
+import pytest
+import SimpleITK
+import tifffile
+
+from support import REPOSITORY, matches, refusal, succeed
+
+PROCESS = [sys.executable, REPOSITORY / "process.py"]
+
+
+def exactly(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+POINT = exactly(
+    point={"type": "array", "items": {"type": "number", "minimum": 0}, "minItems": 3, "maxItems": 3},
+    name={"enum": ["mitotic figure", "non-mitotic figure", "nucleus"]},
+    probability={"type": "number", "minimum": 0, "maximum": 1},
+)
+SCHEMA = exactly(
+    type={"const": "Multiple points"},
+    version={"const": {"major": 1, "minor": 0}},
+    points={"type": "array", "items": POINT},
+)
+
+
+def read_output(path):
+    content = json.loads(path.read_text())
+    jsonschema.validate(content, SCHEMA)
+    return content["points"]
+
+
+def xy(points):
+    return np.array([point["point"][:2] for point in points])
+
+
+@pytest.fixture
+def job(tmp_path):
+    (tmp_path / "in").mkdir()
+    return "--input", tmp_path / "in", "--output", tmp_path / "out"
+
+
+def test_millimetres_use_each_axis_own_spacing(sample, job, tmp_path):
+    tifffile.imwrite(tmp_path / "in/0a1b.tiff", sample.pixels, resolution=(42000, 38000), resolutionunit="centimeter")
+    succeed(*job, program=PROCESS)
+    points = read_output(tmp_path / "out/mitotic-figures.json")
+    assert matches(sample.mitoses * (10 / 42000, 10 / 38000), xy(points), 0.0025) == (5, 0, 0)
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["mitotic-figures.json"]
+
+
+@pytest.mark.parametrize("year", [2021, 2022, 2025])
+def test_only_later_years_list_rejected_candidates(year, frames, mitosis_detector, job, tmp_path):
+    folder = tmp_path / ("in" if year == 2021 else "in/images/histopathology-roi-cropout")
+    folder.mkdir(parents=True, exist_ok=True)
+    pixels = np.hstack([frame[:, :1600] for frame in frames[:3]])
+    tifffile.imwrite(folder / "0a1b.tif", pixels, resolution=(44000, 44000), resolutionunit="centimeter")
+    if year == 2025:
+        (tmp_path / "in/inputs.json").write_text(
+            '[{"interface": {"slug": "histopathology-region-of-interest-cropout"}}]'
+        )
+    succeed(*job, program=PROCESS)
+    result = mitosis_detector.detect(folder / "0a1b.tif")
+    rejected = len(result.candidates) - result.count
+    assert rejected
+    names = [point["name"] for point in read_output(tmp_path / "out/mitotic-figures.json")]
+    assert names == ["mitotic figure"] * result.count + ["non-mitotic figure"] * (0 if year == 2021 else rejected)
+
+
+@pytest.mark.parametrize(("name", "spacing"), [("a.mha", 1), ("none.tif", 1), ("72.tif", 25.4 / 72)])
+def test_a_placeholder_size_is_replaced_for_the_model_but_kept_for_the_output(name, spacing, sample, job, tmp_path):
+    if name == "a.mha":
+        SimpleITK.WriteImage(SimpleITK.GetImageFromArray(sample.pixels, isVector=True), tmp_path / "in" / name, True)
+    else:
+        tifffile.imwrite(
+            tmp_path / "in" / name, sample.pixels, resolution=(72, 72), resolutionunit=1 if spacing == 1 else 2
+        )
+    assert "assuming 0.25" in succeed(*job, program=PROCESS)
+    assert matches(sample.mitoses, xy(read_output(tmp_path / "out/mitotic-figures.json")) / spacing, 10) == (5, 0, 0)
+
+
+def test_several_images_get_a_folder_each_and_a_blank_one_an_empty_list(sample, job, tmp_path):
+    sample.save(tmp_path / "in/a.tif")
+    sample.save(tmp_path / "in/a.tiff")
+    tifffile.imwrite(tmp_path / "in/blank.tif", np.full((64, 64, 3), 255, np.uint8))
+    succeed(*job, program=PROCESS)
+    assert [len(read_output(path)) for path in sorted(tmp_path.glob("out/*/mitotic-figures.json"))] == [5, 5, 0]
+
+
+def test_the_task_comes_from_the_environment(sample, job, tmp_path):
+    sample.save(tmp_path / "in/a.tif")
+    succeed(*job, program=PROCESS, env=os.environ | {"METAPHASE_TASK": "nuclei"})
+    assert matches(sample.nuclei * 0.00025, xy(read_output(tmp_path / "out/nuclei.json")), 0.005)[0] > 0.97 * len(
+        sample.nuclei
+    )
+
+
+def test_a_failure_is_one_line_and_writes_nothing(job, tmp_path):
+    assert "holds no TIFF" in refusal(*job, program=PROCESS)
+    (tmp_path / "in/a.tif").touch()
+    assert "a.tif: cannot be read: the file is empty" in refusal(*job, program=PROCESS)
+    assert not (tmp_path / "out").exists()

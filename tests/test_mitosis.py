@@ -1,0 +1,97 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+
+import metaphase
+from metaphase.bundles.onnx_engine import OnnxEngine
+from metaphase.bundles.runners import cuda_is_usable
+from metaphase.bundles.torch_engine import TorchEngine
+from metaphase.images.image import Image, Raster
+from metaphase_training.data.sets import load_splits
+from metaphase_training.recipe import Source
+from metaphase_training.translation.assessment import scanner_distance
+from support import matches, succeed
+
+FRAME_MPP = 0.2273
+
+
+@pytest.fixture(scope="module")
+def on_frames(frames, mitosis_detector):
+    return [mitosis_detector.detect(frame, FRAME_MPP) for frame in frames]
+
+
+def test_the_drawn_figures_are_found(sample, sample_file):
+    result = metaphase.detect_mitoses(sample_file)
+    assert matches(sample.mitoses, result.points, 10) == (5, 0, 0)
+    assert len(result) == len(result.scores) == result.summary["count"] == 5
+    assert result.table.dtype.names[:3] == ("x_px", "y_px", "score")
+
+
+@pytest.mark.parametrize(("mpp_x", "mpp_y"), [(0.12, 0.12), (0.33, 0.33), (0.5, 0.5), (0.2, 0.4)])
+def test_positions_are_in_the_files_own_pixels(mpp_x, mpp_y, sample, mitosis_detector):
+    scale = 0.25 / np.array([mpp_x, mpp_y])
+    pixels = cv2.resize(sample.pixels, None, fx=scale[0], fy=scale[1], interpolation=cv2.INTER_AREA)
+    result = mitosis_detector.detect(Image("scaled", Raster(pixels), (mpp_x, mpp_y)))
+    assert matches(sample.mitoses, result.points / scale, 10) == (5, 0, 0)
+
+
+@pytest.mark.parametrize("tile_px", [16, 48, 112])
+def test_a_figure_on_a_seam_counts_once(tile_px, sample):
+    engine = OnnxEngine()
+    engine.tile_px = tile_px
+    result = metaphase.MitosisDetector(device=engine).detect(sample.pixels, 0.25)
+    assert matches(sample.mitoses, result.points, 10) == (5, 0, 0)
+
+
+def test_a_figure_in_the_corner_of_a_tiny_image_counts_once(sample, mitosis_detector):
+    x, y = sample.mitoses[0].astype(int)
+    result = mitosis_detector.detect(sample.pixels[y - 26 : y + 60, x - 26 : x + 45], 0.25)
+    assert matches([(26, 26)], result.points, 12) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("shift", [(1, 0), (7, 13), (100, 33)])
+def test_a_shifted_image_keeps_its_detections(shift, frames, on_frames, mitosis_detector):
+    kept = 0
+    for frame, before in zip(frames, on_frames, strict=True):
+        moved = np.pad(frame, ((shift[1], 0), (shift[0], 0), (0, 0)), "symmetric")
+        kept += matches(before.points, mitosis_detector.detect(moved, FRAME_MPP).points - shift, 30)[0]
+    assert kept >= 0.85 * sum(map(len, on_frames)) > 15
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_torch_agrees_with_the_tuned_path(device, frames, on_frames):
+    if device == "cuda" and not cuda_is_usable():
+        pytest.skip("no GPU")
+    reference = metaphase.MitosisDetector(device=TorchEngine(device))
+    differences = []
+    for frame, tuned in zip(frames[::2], on_frames[::2], strict=True):
+        candidates = reference.detect(frame, FRAME_MPP).candidates
+        for x, y, score, *_ in tuned.table.tolist():
+            distance = np.hypot(candidates["x_px"] - x, candidates["y_px"] - y)
+            assert distance.min() < 15
+            differences.append(abs(candidates["score"][distance.argmin()] - score))
+    assert np.mean(differences) < 0.02
+
+
+def test_stroma_gives_almost_nothing(data, mitosis_detector):
+    for path in (data / "unlabelled/regions/images").iterdir():
+        result = mitosis_detector.detect(path, 0.25)
+        assert result.count <= 2
+        assert 0.4 < result.tissue_area_mm2 < 0.8
+
+
+@pytest.mark.parametrize(("name", "figure", "floor"), [("mitos14-frames", "f1", 0.58), ("patches", "recall", 0.7)])
+def test_accuracy_on_val(name, figure, floor, data, tmp_path):
+    folder = data / "mitosis" / name
+    succeed("mitosis", folder / "images.csv", "--split", "val", "--out", tmp_path)
+    assert json.loads(succeed("evaluate", tmp_path, folder, "--split", "val", "--json"))["pooled"][figure] >= floor
+
+
+def test_normalisation_halves_the_distance_between_scanners(data, mitosis_detector):
+    bundle = mitosis_detector.bundle
+    val = load_splits(data, [Source(folder="unlabelled/scanner-pairs")]).val
+    distance = scanner_distance(val, OnnxEngine().load(bundle.folder, bundle.description.normalise))
+    assert distance["pairs"] == 20
+    assert distance["after"] <= distance["before"] / 2

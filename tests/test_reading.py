@@ -1,0 +1,174 @@
+import struct
+
+import cv2
+import numpy as np
+import PIL.Image
+import pytest
+import SimpleITK
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+
+from metaphase import ImageError, PixelSizeError
+from metaphase.images import tiff
+from metaphase.images.reader import open_image
+from metaphase.synthetic import draw_sample
+from support import rgb
+
+PIXELS = draw_sample(208, 160, mitoses=1).pixels
+OPAQUE = np.dstack([PIXELS, np.full(PIXELS.shape[:2], 255, np.uint8)])
+WIDE = PIXELS.astype(np.uint16)
+
+
+def write_mha(path, pixels=PIXELS, spacing=(1, 1), compress=True):
+    image = SimpleITK.GetImageFromArray(pixels, isVector=True)
+    image.SetSpacing(spacing)
+    SimpleITK.WriteImage(image, path, compress)
+
+
+def write_tiff(pixels, **options):
+    return lambda path: tifffile.imwrite(path, pixels, **({"photometric": "rgb"} | options))
+
+
+def write_pyramid(path):
+    with tifffile.TiffWriter(path) as writer:
+        for step in (1, 2, 4):
+            writer.write(PIXELS[::step, ::step], tile=(32, 32), metadata=None)
+
+
+EXACT = {
+    "plain.tif": write_tiff(PIXELS),
+    "tiled-big-endian.tif": write_tiff(PIXELS, tile=(64, 64), compression="lzw", bigtiff=True, byteorder=">"),
+    "planar.tif": write_tiff(PIXELS.transpose(2, 0, 1), planarconfig="separate"),
+    "three-pages.tif": write_tiff(PIXELS.transpose(2, 0, 1), photometric="minisblack"),
+    "rgba.tif": write_tiff(OPAQUE),
+    "16-bit.tif": write_tiff(WIDE * 257),
+    "16-bit-shifted.tif": write_tiff(WIDE << 8),
+    "16-bit-rgba.tif": write_tiff(OPAQUE.astype(np.uint16) * 257),
+    "12-bit.tif": write_tiff(WIDE << 4),
+    "8-bit-in-16.tif": write_tiff(WIDE),
+    "float.tif": write_tiff(PIXELS / np.float32(255)),
+    "pyramid.tif": write_pyramid,
+    "plain.png": PIL.Image.fromarray(PIXELS).save,
+    "rgba.png": PIL.Image.fromarray(OPAQUE).save,
+    "16-bit.png": lambda path: cv2.imwrite(path, WIDE[..., ::-1] * 257),
+    "png-misnamed.jpg": lambda path: PIL.Image.fromarray(PIXELS).save(path, "PNG"),
+    "Präparat 標本.mha": write_mha,
+    "rgba.mha": lambda path: write_mha(path, OPAQUE, compress=False),
+    "one-plane.mha": lambda path: write_mha(path, PIXELS[None], (1, 1, 1)),
+}
+LOSSY = {
+    "plain.jpg": lambda path: PIL.Image.fromarray(PIXELS).save(path, quality=95),
+    "cmyk.jpg": lambda path: PIL.Image.fromarray(PIXELS).convert("CMYK").save(path, quality=95),
+    "ycbcr-jpeg.tif": write_tiff(PIXELS, compression="jpeg", tile=(64, 64), compressionargs={"level": 95}),
+    "ycbcr-raw.tif": PIL.Image.fromarray(PIXELS).convert("YCbCr").save,
+    "palette.tif": PIL.Image.fromarray(PIXELS).quantize().save,
+    "palette.png": PIL.Image.fromarray(PIXELS).quantize().save,
+}
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_lossless_encodings_give_the_plain_pixels(name, tmp_path):
+    EXACT[name](tmp_path / name)
+    np.testing.assert_array_equal(rgb(tmp_path / name), PIXELS)
+
+
+@pytest.mark.parametrize("name", LOSSY)
+def test_lossy_encodings_have_no_colour_cast(name, tmp_path):
+    LOSSY[name](tmp_path / name)
+    error = rgb(tmp_path / name).astype(float) - PIXELS
+    assert np.abs(error).mean() < 2.5
+    assert np.abs(error.mean(axis=(0, 1))).max() < 1.5
+
+
+@pytest.mark.parametrize(("kind", "half_red"), [("unassalpha", (200, 0, 0, 128)), ("assocalpha", (100, 0, 0, 128))])
+def test_transparency_is_blended_onto_white(kind, half_red, tmp_path):
+    pixels = np.array([[(0, 0, 0, 0), half_red]], np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", pixels, photometric="rgb", extrasamples=[kind])
+    assert rgb(tmp_path / "a.tif").tolist() == [[[255, 255, 255], [227, 127, 127]]]
+
+
+@pytest.mark.parametrize("planar", [False, True])
+def test_large_tiled_files_are_read_by_region(planar, tmp_path, monkeypatch):
+    monkeypatch.setattr(tiff, "STREAM_ABOVE_PIXELS", 100)
+    stored, layout = (PIXELS.transpose(2, 0, 1), "separate") if planar else (PIXELS, "contig")
+    write_tiff(stored, planarconfig=layout, tile=(32, 32), compression="zlib")(tmp_path / "a.tif")
+    image = open_image(tmp_path / "a.tif", 0.25)
+    assert not isinstance(image.raster.samples, np.ndarray)
+    np.testing.assert_array_equal(image.read_rgb(30, 50, 300, 99), PIXELS[50:99, 30:])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"resolution": (40000, 20000), "resolutionunit": "centimeter"},
+        {"resolution": (101600, 50800), "resolutionunit": "inch"},
+        {"resolution": ((120000, 3), (140000, 7)), "resolutionunit": "centimeter"},
+        {"imagej": True, "resolution": (4, 2), "metadata": {"unit": "um"}},
+        {"ome": True, "metadata": {"PhysicalSizeX": 250, "PhysicalSizeXUnit": "nm", "PhysicalSizeY": 0.5}},
+    ],
+)
+def test_equivalent_tags_give_one_pixel_size(options, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", PIXELS, **options)
+    assert open_image(tmp_path / "a.tif").mpp == pytest.approx((0.25, 0.5))
+    assert open_image(tmp_path / "a.tif", 0.3).mpp == (0.3, 0.3)
+
+
+def test_other_formats_state_their_pixel_size(tmp_path):
+    write_mha(tmp_path / "a.mha", spacing=(0.00025, 0.0005))
+    PIL.Image.fromarray(PIXELS).save(tmp_path / "a.png", dpi=(101600, 50800))
+    tifffile.imwrite(
+        tmp_path / "a.svs", PIXELS, description="Aperio Image Library\n|AppMag = 20|MPP = 0.499", metadata=None
+    )
+    assert open_image(tmp_path / "a.mha").mpp == pytest.approx((0.25, 0.5))
+    assert open_image(tmp_path / "a.png").mpp == pytest.approx((0.25, 0.5))
+    assert open_image(tmp_path / "a.svs").mpp == (0.499, 0.499)
+
+
+PLACEHOLDERS = {
+    "none.tif": write_tiff(PIXELS),
+    "72.tif": write_tiff(PIXELS, resolution=(72, 72), resolutionunit="inch"),
+    "one.ome.tif": write_tiff(PIXELS, metadata={"PhysicalSizeX": 1.0, "PhysicalSizeY": 1.0}),
+    "96.jpg": lambda path: PIL.Image.fromarray(PIXELS).save(path, dpi=(96, 96)),
+    "none.png": PIL.Image.fromarray(PIXELS).save,
+    "one.mha": write_mha,
+}
+
+
+@pytest.mark.parametrize("name", PLACEHOLDERS)
+def test_placeholder_sizes_ask_for_mpp(name, tmp_path):
+    PLACEHOLDERS[name](tmp_path / name)
+    with pytest.raises(PixelSizeError, match=f"{name}.*--mpp"):
+        open_image(tmp_path / name)
+
+
+@pytest.mark.parametrize("mpp", [0, -1, float("nan"), float("inf"), 0.00025, 250])
+def test_an_impossible_given_size_is_refused(mpp):
+    with pytest.raises(PixelSizeError, match="not believable"):
+        open_image(PIXELS, mpp)
+
+
+@pytest.mark.parametrize(
+    "name", ["plain.tif", "tiled-big-endian.tif", "plain.png", "plain.jpg", "one-plane.mha", "rgba.mha"]
+)
+@given(share=st.floats(0, 0.97))
+def test_a_truncated_file_is_never_taken_for_a_whole_one(name, share, tmp_path_factory):
+    path = tmp_path_factory.mktemp("cut") / name
+    (EXACT | LOSSY)[name](path)
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    with pytest.raises(ImageError, match=name):
+        rgb(path)
+
+
+def test_an_oversized_file_is_refused_from_its_header(tmp_path):
+    path = tmp_path / "huge.jpg"
+    LOSSY["plain.jpg"](path)
+    path.write_bytes(path.read_bytes().replace(struct.pack(">HH", 160, 208), struct.pack(">HH", 60000, 60000), 1))
+    with pytest.raises(ImageError, match="60000 × 60000 px is over the limit"):
+        open_image(path, 0.25)
+
+
+def test_a_stack_is_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "z.tif", np.stack([PIXELS] * 2))
+    with pytest.raises(ImageError, match="stack"):
+        open_image(tmp_path / "z.tif", 0.25)

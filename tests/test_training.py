@@ -1,0 +1,210 @@
+"""Tiny runs of `metaphase train` on drawn images, which never make a shipped model."""
+
+import json
+import subprocess
+
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+
+import metaphase
+from metaphase.bundles.bundle import SHIPPED
+from metaphase.bundles.description import VerifyStage
+from metaphase.bundles.onnx_engine import OnnxEngine
+from metaphase.bundles.weights import load_network, save_network
+from metaphase.networks.build import build_network
+from metaphase.networks.efficientnet import build_efficientnet
+from metaphase.nuclei.centres import VoronoiClass
+from metaphase.synthetic import draw_sample
+from metaphase_training.data.atlas import Atlas
+from metaphase_training.data.geometry import random_views
+from metaphase_training.data.sets import load_splits
+from metaphase_training.errors import TrainingError
+from metaphase_training.export import export_sharing_weights
+from metaphase_training.mitosis.material import Material
+from metaphase_training.nuclei.voronoi import voronoi_labels
+from metaphase_training.pretrained import grow_efficientnet
+from metaphase_training.recipe import Source, VoronoiRecipe, load_recipe
+from metaphase_training.run import train
+from support import COMMAND, matches, succeed
+
+MITOSIS = """
+base: mitosis
+name: tiny
+normalise: {stage: {target: drawn}, schedule: {steps: 20, batch: 8}}
+propose: {pretrained: null, mining_rounds: 1, schedule: {steps: 60, batch: 1}}
+verify:
+  pretrained: null
+  stage: {variant: b1, crop_um: 12}
+  phases:
+    - {variant: b0, mining_rounds: 1, schedule: {steps: 70, batch: 24, learning_rate: 0.002}}
+    - {variant: b1, mining_rounds: 0, schedule: {steps: 10, batch: 24, learning_rate: 0.0001}}
+"""
+NUCLEI = "base: nuclei\nhe: {pretrained: null, schedule: {steps: 100, batch: 4}}\n"
+
+
+@pytest.fixture(scope="module")
+def drawn(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drawn")
+    images, points = ["file,case,split,mpp,domain", "never-opened.png,t,test,0.25,drawn"], ["file,x,y,label"]
+    for seed, split in enumerate(["train"] * 3 + ["val"] * 2, start=1):
+        sample = draw_sample(600, 600, mitoses=6, seed=seed)
+        PIL.Image.fromarray(sample.pixels).save(folder / f"{seed}.png")
+        images.append(f"{seed}.png,{seed},{split},0.25,drawn")
+        for label, centres in (("mitosis", sample.mitoses), ("nucleus", sample.nuclei)):
+            points += [f"{seed}.png,{x},{y},{label}" for x, y in centres]
+    for name, text in {
+        "images.csv": "\n".join(images),
+        "points.csv": "\n".join(points),
+        "mitosis.yaml": MITOSIS,
+        "nuclei.yaml": NUCLEI,
+    }.items():
+        (folder / name).write_text(text)
+    return folder
+
+
+def arguments(drawn, task, out):
+    return "train", drawn / f"{task}.yaml", "--data", drawn, "--out", out, "--device", "cpu"
+
+
+@pytest.fixture(scope="module")
+def trained(drawn, tmp_path_factory):
+    out = tmp_path_factory.mktemp("bundle")
+    succeed(*arguments(drawn, "mitosis", out))
+    return out
+
+
+def test_a_trained_bundle_finds_figures_and_describes_itself(trained, sample):
+    result = metaphase.detect_mitoses(sample.pixels, 0.25, model=trained)
+    found, false, _ = matches(sample.mitoses, result.points, 30)
+    assert (result.model, found >= 4, false <= 2) == ("tiny", True, True)
+    assert "For research use only" in (trained / "MODEL_CARD.md").read_text()
+    assert list(json.loads((trained / "validation.json").read_text())["sets"]["."]["cases"]) == ["4", "5"]
+    assert PIL.Image.open(trained / "normalisation.png").height > 512
+
+
+def test_a_killed_run_resumes_to_the_same_weights(trained, drawn, tmp_path):
+    (tmp_path / "often.yaml").write_text(f"base: {drawn / 'mitosis.yaml'}\ncheckpoint_seconds: 0")
+    command = "train", tmp_path / "often.yaml", *arguments(drawn, "mitosis", tmp_path / "out")[2:]
+    with subprocess.Popen([COMMAND, *command], stdout=subprocess.PIPE, text=True) as child:
+        assert any("propose: step 42 of 60" in line for line in child.stdout)  # after its round of mining
+        child.kill()
+    assert not (tmp_path / "out/bundle.json").exists()
+    assert "propose: resuming after step" in succeed(*command)
+    for name in ("normalise.safetensors", "propose.safetensors", "verify.safetensors", "bundle.json"):
+        assert (tmp_path / "out" / name).read_bytes() == (trained / name).read_bytes(), name
+
+
+def test_a_trained_nuclei_bundle_finds_nuclei_in_its_stain_only(drawn, sample, fluorescence, tmp_path):
+    succeed(*arguments(drawn, "nuclei", tmp_path))
+    _, false, missed = matches(sample.nuclei, metaphase.detect_nuclei(sample.pixels, 0.25, model=tmp_path).points, 20)
+    assert false + missed < 0.1 * len(sample.nuclei)
+    with pytest.raises(metaphase.ImageError, match="has no network"):
+        metaphase.detect_nuclei(fluorescence, 0.25, model=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("propose: {schedule: {stepz: 1}}", "propose.schedule.stepz"),
+        ("propose: {stage: {mpp: 0.4}}", "stride of 8"),
+        ("verify: {stage: {variant: b0}}", "must grow"),
+        ("normalise: {stage: {target: gt450}}", "the train domains are: drawn"),
+        ("propose: {pretrained: absent.safetensors}", "cannot get these pretrained weights"),
+    ],
+)
+def test_a_wrong_recipe_is_refused_before_anything_is_written(change, cause, drawn, tmp_path):
+    (tmp_path / "wrong.yaml").write_text(f"base: {drawn / 'mitosis.yaml'}\n{change}")
+    with pytest.raises(TrainingError, match=cause):
+        train(str(tmp_path / "wrong.yaml"), drawn, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_another_runs_folder_is_never_overwritten(trained, drawn):
+    with pytest.raises(TrainingError, match="another recipe"):
+        train(str(drawn / "nuclei.yaml"), drawn, trained)
+    with pytest.raises(TrainingError, match="not empty"):
+        train(str(drawn / "nuclei.yaml"), drawn, drawn)
+
+
+def test_no_held_out_case_is_trained_on(data):
+    splits = load_splits(data, load_recipe("mitosis").sources)
+    assert "H11" in {example.listed.case for example in splits.val}
+    assert not {example.listed.case for example in splits.train} & {example.listed.case for example in splits.val}
+
+
+@pytest.mark.parametrize("name", ["mitosis", "nuclei"])
+def test_shipped_bundles_were_made_by_the_shipped_recipes(name):
+    recipe = load_recipe(name)
+    assert type(recipe).model_validate(json.loads((SHIPPED / name / "recipe.json").read_bytes())["recipe"]) == recipe
+    assert sum(path.stat().st_size for path in SHIPPED.glob("*/*")) <= 60e6
+
+
+def test_the_papers_unet_keeps_full_resolution():
+    network = build_network(load_recipe("nuclei-paper").he.stage).eval()
+    assert network(torch.zeros(1, 64, 96, 3)).shape == (1, 4, 64, 96)
+
+
+def settled(network):
+    """Batch norms that have seen data, so that outputs depend on the input."""
+    for _ in range(30):
+        network(torch.randn(8, 3, 48, 48))
+    return network.eval()
+
+
+@torch.no_grad()
+def test_b6_grown_from_b0_gives_its_outputs_also_after_export(tmp_path):
+    torch.manual_seed(0)
+    stage = VerifyStage(mpp=0.25, crop_um=12, variant="b6")
+    small, large = settled(build_efficientnet("b0", 2)), build_network(stage).eval()
+    grow_efficientnet(small, large.body)
+    crops = torch.randint(256, (5, 48, 48, 3), dtype=torch.uint8)
+    expected = small((crops.permute(0, 3, 1, 2) - 128.0) / 64)
+    assert expected.std(dim=0).min() > 0.01
+    torch.testing.assert_close(large(crops), expected, atol=1e-4, rtol=0)
+
+    save_network(large, tmp_path, stage, "int8")
+    export_sharing_weights(tmp_path, stage, crops[0].numpy())
+    exported = OnnxEngine().load(tmp_path, stage)(crops.numpy())[0]
+    np.testing.assert_allclose(exported, load_network(tmp_path, stage)(crops), atol=1e-3)
+
+
+def test_labels_follow_pixels_through_any_view(drawn):
+    torch.manual_seed(0)
+    material = Material(load_splits(drawn, [Source(folder=".")]).train, None, 0.5, torch.device("cpu"))
+    sites, place = material.figures.draw(64), torch.rand(64, 2) * 16 - 8
+    views = random_views(material.atlas, sites.image, sites.xy_um / 0.5, place, scale=0.3)
+    offsets = material.offsets_to_figures(views, 64, 8)[:, :, 4, 4]  # this anchor is 4 px past the centre
+    torch.testing.assert_close(offsets + 4, place, atol=0.01, rtol=0)
+    column, row = (place + 32).long().T
+    assert material.atlas.cut(views, 64)[torch.arange(64), 0, row, column].median() < 0.3  # dark chromosomes
+
+
+def test_an_upright_view_is_the_image_mirrored_at_its_edges():
+    image = np.random.default_rng(0).integers(0, 256, (10, 12, 3), np.uint8)
+    atlas = Atlas([image[:3], image], 1, torch.device("cpu"))
+    crop = atlas.cut(atlas.upright_views(torch.tensor([1]), torch.tensor([[6.0, 5.0]])), 16)[0].permute(1, 2, 0)
+    np.testing.assert_allclose(crop * 255, np.pad(image, ((3, 3), (2, 2), (0, 0)), "symmetric"), atol=1e-3)
+
+
+@pytest.mark.parametrize(("max_radius", "at_7_um"), [(None, VoronoiClass.OBJECT), (5, VoronoiClass.BACKGROUND)])
+def test_voronoi_labels_by_the_papers_rule_and_with_a_cap(max_radius, at_7_um):
+    centres = np.array([(20.5, 20.5), (28.5, 20.5), (20.5, 35.5)])  # the first's farthest neighbour is 15 µm off
+    labels = voronoi_labels(centres, (60, 60), 1, VoronoiRecipe(max_radius_um=max_radius, class_weights=(1, 1, 1, 1)))
+    along = {
+        20: VoronoiClass.CENTRE,
+        22: VoronoiClass.OBJECT,
+        24: VoronoiClass.EDGE,
+        13: at_7_um,
+        6: at_7_um,
+        4: VoronoiClass.BACKGROUND,
+    }
+    assert {x: labels[20, x] for x in along} == along
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3])
+def test_voronoi_labels_for_too_few_points_or_points_on_a_line(count):
+    centres = np.array([(10.5 + 15 * index, 10.5) for index in range(count)]).reshape(-1, 2)
+    labels = voronoi_labels(centres, (60, 20), 1, VoronoiRecipe(max_radius_um=5, class_weights=(1, 1, 1, 1)))
+    assert np.count_nonzero(labels == VoronoiClass.CENTRE) == 9 * count
