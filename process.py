@@ -1,6 +1,6 @@
 """The entry point of the grand-challenge.org container."""
 
-from metaphase.challenge import main
+from metaphase.challenge.entry import main
 
 if __name__ == "__main__":
     main()

@@ -100,7 +100,7 @@ def test_a_million_points_are_matched():
     [
         ("file,mpp\nsub/é.png,0.25\n", "utf-8"),
         (" File ; MPP \r\nsub\\é.png;0,25\r\n;\r\n", "utf-8-sig"),
-        ("My study\n\nfile\tmpp\t\n\n./sub/é.png\t2.5E-01\t\n", "utf-16"),
+        ("My study\n\nfile\tmpp\t\n\n./sub/é.png\t2.5E-01\t\n", "utf-8"),
         ('sep=,\r"mpp", "file"\r"0,25", "sub/é.png"', "utf-8"),
     ],
 )
@@ -118,10 +118,11 @@ def test_tables_as_people_save_them(text, encoding, tmp_path):
         ("file;mpp\na.png;1,250\n", "decimals or thousands"),
         ("file,mpp\na.png,nan\n", "not a plain number"),
         ("file,mpp\na.png,0.25\na.png,0.5\n", "also on line 2"),
+        ("file\né.png\n", "save it as UTF-8"),
         ("name,mpp\na.png,0.25\n", "no header line names the columns file"),
     ],
 )
 def test_an_ambiguous_table_names_the_cause(text, cause, tmp_path):
-    (tmp_path / "images.csv").write_text(text)
+    (tmp_path / "images.csv").write_text(text, encoding="cp1252")
     with pytest.raises(TableError, match=cause):
         read_image_list(tmp_path / "images.csv")

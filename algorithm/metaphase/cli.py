@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -73,16 +73,26 @@ def nuclei(
 
 @app.command()
 def evaluate(
-    predictions: Annotated[Path, typer.Argument(help="The --out folder of a run.")],
-    truth: Annotated[Path, typer.Argument(help="A folder with images.csv and points.csv, or either file.")],
+    predictions: Annotated[Path, typer.Argument(help="The --out folder of a run, or the container's output.")],
+    truth: Annotated[Path, typer.Argument(help="A set's folder, its images.csv or points.csv, or MIDOG's JSON.")],
     split: Split = None,
+    year: Annotated[Literal["2021", "2022", "2025"], typer.Option(help="MIDOG JSON: whose rules to use.")] = "2025",
+    images: Annotated[Path | None, typer.Option(help="MIDOG JSON: the images' folder, if not the JSON's.")] = None,
+    mpp: Annotated[float | None, typer.Option(help="MIDOG JSON: µm per pixel, if the images are not at hand.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """Score a run against labelled points: precision, recall, F1 and AP, pooled and per domain."""
+    from metaphase.evaluation.midog import evaluate_submission
     from metaphase.evaluation.scoring import evaluate_run
     from metaphase.evaluation.table import figures_table
 
-    figures = evaluate_run(predictions, truth, split)
+    is_midog = truth.suffix.lower() == ".json"
+    if split if is_midog else images or mpp:
+        raise MetaphaseError("--split goes with a table as TRUTH; --images and --mpp go with MIDOG's JSON")
+    if is_midog:
+        figures = evaluate_submission(predictions, truth, int(year), images or truth.parent, mpp)
+    else:
+        figures = evaluate_run(predictions, truth, split)
     print(json.dumps(figures, indent=2) if as_json else figures_table(figures))
 
 

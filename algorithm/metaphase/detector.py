@@ -27,6 +27,11 @@ class Detector(ABC, Generic[D]):
         self.engine = choose_engine(device) if isinstance(device, str) else device
         self._runners: dict[str, Runner] = {}
 
+    def load(self) -> None:
+        """Load every network now, so that the first image does not wait."""
+        for stage in self.bundle.description.networks:
+            self._runner(stage)
+
     def detect(self, source: ImageSource, mpp: float | None = None) -> Result:
         """Run on a file, or on an array of height × width × channels. `mpp` overrides the file's µm per pixel."""
         image = open_image(source, mpp)

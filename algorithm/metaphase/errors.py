@@ -28,6 +28,10 @@ def describe(error: BaseException) -> str:
     """The cause of `error` on one line."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
+    if isinstance(error, UnicodeDecodeError):
+        return "it is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as CSV UTF-8)"
+    if isinstance(error, MemoryError):
+        return "out of memory; allow more, or use a smaller image"
     if hasattr(error, "errors"):  # pydantic lists each field's fault
         faults = ((".".join(map(str, fault["loc"])), fault["msg"]) for fault in error.errors())
         return "; ".join(f"{field}: {message}" if field else message for field, message in faults)

@@ -41,12 +41,10 @@ class Row:
 
 def read_table(path: Path, required: tuple[str, ...]) -> list[Row]:
     """The rows below the first line that names every `required` column. Column names become lower case."""
-    from charset_normalizer import from_bytes
-
     with reported_as(TableError, f"{path}: cannot be read"):
-        text = str(from_bytes(path.read_bytes()).best() or "").removeprefix("\ufeff")
+        text = path.read_text(encoding="utf-8-sig")
         for separator in _SEPARATORS:
-            reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
             for _, cells in zip(range(_MAX_TITLE_ROWS), reader, strict=False):
                 header = [cell.strip().lower() for cell in cells]
                 if set(required) <= set(header):

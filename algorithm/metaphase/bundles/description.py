@@ -102,6 +102,10 @@ class Description(Settings):
     format_version: int = FORMAT_VERSION
     name: str
 
+    @property
+    def networks(self) -> tuple[Stage, ...]:
+        raise NotImplementedError
+
 
 class MitosisDescription(Description):
     task: Literal["mitosis"] = "mitosis"
@@ -110,7 +114,15 @@ class MitosisDescription(Description):
     verify: VerifyStage
     threshold: Probability
 
+    @property
+    def networks(self) -> tuple[Stage, ...]:
+        return tuple(filter(None, (self.normalise, self.propose, self.verify)))
+
 
 class NucleiDescription(Description):
     task: Literal["nuclei"] = "nuclei"
     stages: tuple[NucleiStage, ...] = Field(min_length=1)
+
+    @property
+    def networks(self) -> tuple[Stage, ...]:
+        return self.stages

@@ -1,6 +1,6 @@
 """Detection metrics, as plain functions on points in µm."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 MITOSIS_RADIUS_UM = 7.5
 NUCLEUS_RADIUS_UM = 5.0
-_RECALL_STEPS = np.linspace(0, 1, 101)
+_RECALL_STEPS = np.arange(0, 1.01, 0.01)
 _BOOTSTRAP_DRAWS = 1000
 
 
@@ -45,13 +45,18 @@ def count_optimal_matches(truth: np.ndarray, predicted: np.ndarray, radius: floa
 
 def ranked_hits(truth: np.ndarray, xy: np.ndarray, scores: np.ndarray, radius: float = MITOSIS_RADIUS_UM) -> np.ndarray:
     """Best score first, each candidate takes its nearest unclaimed true point."""
-    hits, claimed = np.zeros(len(xy), bool), set()
-    if len(truth) and len(xy):
-        nearby = find_hits_for_targets(targets=xy, predictions=truth, radius=radius)
-        for index in np.argsort(-scores, kind="stable"):
-            if free := [point for point in nearby[index] if point not in claimed]:
-                claimed.add(free[0])
-                hits[index] = True
+    if not len(truth) or not len(xy):
+        return np.zeros(len(xy), bool)
+    return claim_in_order(find_hits_for_targets(targets=xy, predictions=truth, radius=radius), scores)
+
+
+def claim_in_order(choices: Sequence[np.ndarray], scores: np.ndarray) -> np.ndarray:
+    """Best score first, each candidate takes the first unclaimed of its `choices`. Returns which found one."""
+    hits, claimed = np.zeros(len(scores), bool), set()
+    for index in np.argsort(-scores, kind="stable"):
+        if free := [point for point in choices[index] if point not in claimed]:
+            claimed.add(free[0])
+            hits[index] = True
     return hits
 
 
@@ -69,16 +74,15 @@ def average_precision(ranked: np.ndarray, weights: np.ndarray, true_points: floa
         return float(not weights.any())
     found, listed = np.cumsum(ranked * weights), np.cumsum(weights)
     best_beyond = np.maximum.accumulate((found / np.maximum(listed, 1))[::-1])[::-1]
-    return float(np.append(best_beyond, 0)[np.searchsorted(found / true_points, _RECALL_STEPS - 1e-9)].mean())
+    return float(np.append(best_beyond, 0)[np.searchsorted(found / true_points, _RECALL_STEPS)].mean())
 
 
 def summarise(matches: Sequence[ImageMatch], with_ap: bool) -> dict:
     """Pooled figures, each with a 95% interval from resampling cases. One case gives no interval."""
     cases, case_of = np.unique([match.case for match in matches], return_inverse=True)
     counts = np.array([match.counts for match in matches])
-    # Among equal scores misses come first, so that the order of the images cannot flatter the result.
     hits = np.concatenate([match.hits for match in matches])
-    order = np.lexsort((hits, -np.concatenate([match.scores for match in matches])))
+    order = np.argsort(-np.concatenate([match.scores for match in matches]), kind="stable")
     ranked, ranked_case = hits[order], np.repeat(case_of, [len(match.hits) for match in matches])[order]
 
     def figures(case_weights: np.ndarray) -> list[float]:
@@ -95,4 +99,12 @@ def summarise(matches: Sequence[ImageMatch], with_ap: bool) -> dict:
         **dict(zip(("true_positives", "false_positives", "false_negatives"), counts.sum(axis=0).tolist(), strict=True)),
         **dict(zip(names, map(float, figures(np.ones(len(cases)))), strict=True)),
         "intervals": dict(zip(names, intervals, strict=True)) if len(cases) > 1 else None,
+    }
+
+
+def by_domain(matches: Sequence[ImageMatch], figures: Callable[[Sequence[ImageMatch]], dict]) -> dict:
+    domains = sorted({match.domain for match in matches})
+    return {
+        "pooled": figures(matches),
+        "domains": {name: figures([match for match in matches if match.domain == name]) for name in domains},
     }

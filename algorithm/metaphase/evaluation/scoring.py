@@ -3,6 +3,7 @@
 import json
 import os
 from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -12,7 +13,14 @@ from metaphase.annotations.points import read_points
 from metaphase.annotations.table import read_table
 from metaphase.cohort import result_owner
 from metaphase.errors import MetaphaseError, TableError
-from metaphase.evaluation.metrics import ImageMatch, count_greedy_matches, count_optimal_matches, ranked_hits, summarise
+from metaphase.evaluation.metrics import (
+    ImageMatch,
+    by_domain,
+    count_greedy_matches,
+    count_optimal_matches,
+    ranked_hits,
+    summarise,
+)
 from metaphase.images.header import checked_mpp
 from metaphase.progress import track
 from metaphase.result import CANDIDATES_FILE, DETECTIONS_FILE, SUMMARY_FILE
@@ -34,13 +42,7 @@ def evaluate_run(predictions: Path, truth: Path, split: str | None = None) -> di
     matches = []
     for image, folder in track(_result_folders(images, listed, sources, predictions), "Scoring", len(images)):
         matches.append(_match(image, folder, points.of(image, _LABEL[task]), task))
-    domains = sorted({match.domain for match in matches})
-    with_ap = task == "mitosis"
-    return {
-        "task": task,
-        "pooled": summarise(matches, with_ap),
-        "domains": {name: summarise([match for match in matches if match.domain == name], with_ap) for name in domains},
-    }
+    return {"task": task, **by_domain(matches, partial(summarise, with_ap=task == "mitosis"))}
 
 
 def _truth_files(truth: Path) -> tuple[Path, Path]:

@@ -1,6 +1,6 @@
 """`metaphase evaluate`'s figures as plain text."""
 
-_TITLES = {"precision": "precision", "recall": "recall", "f1": "F1", "ap": "AP"}
+_TITLES = {"precision": "precision", "recall": "recall", "f1": "F1", "ap": "AP", "froc": "FROC"}
 _COUNTS = {
     "images": "images",
     "cases": "cases",
@@ -17,9 +17,14 @@ def figures_table(figures: dict) -> str:
         rows.append([title, *(str(found[name]) for name in _COUNTS), *(_ratio(found, name) for name in ratios)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([*lines, "", "In brackets: 95% interval from resampling cases; a single case has none."])
+    notes = ["In brackets: 95% interval from resampling cases; a single case has none."]
+    if "year" in figures:
+        notes.append(
+            f"By the rules of MIDOG {figures['year']}. Labelled images without a result: {figures['not_run']}."
+        )
+    return "\n".join([*lines, "", *notes])
 
 
 def _ratio(found: dict, name: str) -> str:
-    interval = " [{:.2f}, {:.2f}]".format(*found["intervals"][name]) if found["intervals"] else ""
+    interval = " [{:.2f}, {:.2f}]".format(*found["intervals"][name]) if name in (found["intervals"] or ()) else ""
     return f"{found[name]:.3f}{interval}"

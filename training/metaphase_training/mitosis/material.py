@@ -21,6 +21,7 @@ from metaphase_training.mitosis.sites import Sites
 
 # A label can lie between two daughter nuclei, so nothing nearer to one than this is a sure negative.
 CLEARANCE_UM = 9.0
+_WIDE_UM = 128  # an image that fills a scene without being mirrored
 _FAR = 1e6
 
 
@@ -56,6 +57,8 @@ class Material:
         self.lookalikes = self.clear_of_figures(self._sites([image.lookalikes_um for image in prepared]))
         tissue = self.clear_of_figures(self._sites([image.tissue_um for image in prepared]))
         self.tissue = self.shared_by_source(tissue, "negatives")
+        wide = self.atlas.sizes[tissue.image].amin(dim=1) * mpp >= _WIDE_UM
+        self.wide_tissue = self.tissue[wide] if wide.any() else self.tissue
 
     def shared_by_source(self, sites: Sites, kind: str) -> Sites:
         """Rescale weights so that each source has the recipe's share of `figures` or `negatives`."""
@@ -95,7 +98,7 @@ def _prepare(example: Example, generator: Runner | None, mpp: float) -> _Prepare
     lookalikes = example.points("lookalike")
     if ((figures < 0) | (figures > size)).any():
         raise example.listed.row.error("a mitosis of this image lies outside it; points are x, y in pixels")
-    cells = (np.argwhere(tissue.mask)[:, ::-1] + 0.5) * tissue.cell_px
+    cells = (np.argwhere(tissue.mask)[::3, ::-1] + 0.5) * tissue.cell_px
     return _Prepared(
         pixels=fit_recolouring(generator, tissue.colours)(Resampled(image, mpp).read_whole()),
         figures_um=figures * image.mpp,

@@ -50,10 +50,8 @@ def draw_cells(
 
 
 def draw_surroundings(material: Material, count: int, side: int, augmentation: Augmentation) -> tuple[Tensor, Views]:
-    """Unbroken tissue to paste cells into, from the images large enough to fill it."""
-    atlas, tissue = material.atlas, material.tissue
-    large = atlas.sizes[tissue.image].amin(dim=1) >= 2 * side
-    sites = tissue.weighted(tissue.weight * (large + 1e-6)).draw(count)
+    """Unbroken tissue to paste cells into."""
+    atlas, sites = material.atlas, material.wide_tissue.draw(count)
     place = Chance(count, atlas.device).normal(4, 2)
     views = random_views(atlas, sites.image, sites.xy_um / atlas.mpp, place, augmentation.scale)
     return restain(atlas.cut(views, side), augmentation.colour / 4), views
