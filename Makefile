@@ -1,7 +1,7 @@
 PYTHON ?= python3
 DATA ?= ../shared/data
 
-.PHONY: demo test lint benchmark accuracy
+.PHONY: demo test test-container lint benchmark accuracy
 
 # The demo needs only the base install, so it does not wait for torch.
 .venv-demo/installed: pyproject.toml
@@ -29,6 +29,9 @@ lint: .venv/installed
 
 test: lint
 	METAPHASE_DATA="$(DATA)" .venv/bin/pytest
+
+test-container:
+	container/test-from-scratch.sh
 
 benchmark: .venv/installed
 	.venv/bin/pip install --quiet --no-deps instanseg-torch==0.1.1 einops

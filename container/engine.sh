@@ -50,7 +50,11 @@ run_offline() {
   local container offline=()
   container=$(buildah from --pull-never "${limits[@]}" "$image")
   [ $# -gt 0 ] || read -r -a entry < <(buildah inspect --format '{{range .Docker.Config.Entrypoint}}{{.}} {{end}}' "$container"; echo)
-  if [ "${BUILDAH_ISOLATION:-}" = chroot ]; then offline=(unshare --net); else options+=(--network none); fi
+  if [ "${BUILDAH_ISOLATION:-}" = chroot ]; then
+    offline=(unshare --net sh -c 'ip link set lo up && exec "$@"' offline)
+  else
+    options+=(--network none)
+  fi
   ${offline[@]+"${offline[@]}"} buildah run "${options[@]}" "$container" -- "${@:-${entry[@]}}" || status=$?
   buildah rm "$container" >/dev/null
   return $status

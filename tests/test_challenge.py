@@ -1,6 +1,13 @@
 import json
 import os
+import resource
+import shutil
+import socket
+import subprocess
 import sys
+import time
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 
 import jsonschema
 import numpy as np
@@ -8,6 +15,7 @@ import pytest
 import SimpleITK
 import tifffile
 
+from metaphase.bundles.bundle import SHIPPED
 from support import REPOSITORY, matches, refusal, succeed
 
 PROCESS = [sys.executable, REPOSITORY / "process.py"]
@@ -104,3 +112,49 @@ def test_a_failure_is_one_line_and_writes_nothing(job, tmp_path):
     (tmp_path / "in/a.tif").touch()
     assert "a.tif: cannot be read: the file is empty" in refusal(*job, program=PROCESS)
     assert not (tmp_path / "out").exists()
+
+
+def test_running_out_of_memory_is_one_line(job, tmp_path):
+    def small_machine():
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+
+    tifffile.imwrite(tmp_path / "in/a.tif", shape=(25000, 25000, 3), dtype=np.uint8)
+    assert "a.tif: cannot be decoded: out of memory" in refusal(*job, program=PROCESS, preexec_fn=small_machine)
+
+
+def test_an_uploaded_bundle_replaces_the_shipped_one(sample, job, tmp_path):
+    sample.save(tmp_path / "in/a.tif")
+    description = shutil.copytree(SHIPPED / "mitosis", tmp_path / "model/mine") / "bundle.json"
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"name": "strict", "threshold": 1}))
+    options = *job, "--model-folder", tmp_path / "model", "--output-name", "points.json"
+    assert "the model strict" in succeed(*options, program=PROCESS)
+    assert read_output(tmp_path / "out/points.json") == []
+    description.unlink()
+    assert "must hold one bundle" in refusal(*options, program=PROCESS)
+
+
+def test_the_invoke_api_serves_job_after_job(sample, job, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def status(method, path):
+        with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection, suppress(ConnectionRefusedError):
+            connection.request(method, path)
+            return connection.getresponse().status
+
+    server = subprocess.Popen(
+        [*PROCESS, *job, "--api", "invoke", "--port", str(port)], stderr=subprocess.PIPE, text=True
+    )
+    try:
+        assert any(time.sleep(0.1) or status("GET", "/health") == 200 for _ in range(300))
+        for pixels, count in ((sample.pixels, 5), (np.full((99, 99, 3), 240, np.uint8), 0), (sample.pixels, 5)):
+            tifffile.imwrite(tmp_path / "in/a.tif", pixels)
+            assert status("POST", "/invoke") == 201
+            assert len(read_output(tmp_path / "out/mitotic-figures.json")) == count
+            shutil.rmtree(tmp_path / "out")
+        (tmp_path / "in/a.tif").write_bytes(b"")
+        assert (status("POST", "/invoke"), status("GET", "/health")) == (500, 200)
+    finally:
+        server.terminate()
+    (line,) = server.communicate(timeout=30)[1].splitlines()
+    assert "a.tif: cannot be read" in line
