@@ -44,13 +44,14 @@ class Schedule(Settings):
 
 class Augmentation(Settings):
     colour: NonNegativeFloat = 1.0
-    scale: NonNegativeFloat = 0.2
+    scale: NonNegativeFloat = 0.25
     paste: Probability = 0.5
 
 
 class NormaliseRecipe(Settings):
     stage: NormaliseStage
     schedule: Schedule
+    statistics_weight: NonNegativeFloat = 40
 
 
 class ProposeRecipe(Settings):

@@ -88,7 +88,11 @@ def find_tissue(image: Image) -> Tissue:
         raise ImageError(f"{image.name}: it is greyscale, where H&E in colour is needed")
     sample = colours[mask & stained.astype(bool)].reshape(-1, 3)
     sample = sample[:: max(1, len(sample) // _COLOUR_SAMPLES) | 1]
-    return Tissue(image, mask, cell_px, sample[sample[:, 1] < _GLASS])
+    return Tissue(image, mask, cell_px, without_glass(sample))
+
+
+def without_glass(colours: np.ndarray) -> np.ndarray:
+    return colours[colours[:, 1] < _GLASS]
 
 
 def _colours_per_cell(cells: int) -> int:

@@ -15,6 +15,8 @@ from metaphase.parallel import parallel_map
 
 MARGIN_PX = 32
 COARSEST_STRIDE_PX = 16
+# Any nucleus cut by the image's edge joins its mirror image into a shape like a figure, centred on that edge.
+_EDGE_UM = 1.5
 
 
 def propose(
@@ -32,10 +34,8 @@ def propose(
     found = np.concatenate([np.empty((0, 3)), *parallel_map(search, tiles, "Proposing")])
     xy, score = found[:, :2] * view.scale, found[:, 2]
 
-    # A figure cut by the edge merges with its mirror image, and may be centred just outside.
-    size = np.array([image.width, image.height])
-    inside = np.clip(xy, 0, size - 1)
-    usable = (np.abs(xy - inside) * image.mpp <= stage.anchors[0].stride_um / 2).all(axis=1) & tissue.covers(inside)
-    xy, score = inside[usable], score[usable]
+    to_edge_um = np.minimum(xy, (image.width, image.height) - xy) * image.mpp
+    usable = (to_edge_um >= _EDGE_UM).all(axis=1) & tissue.covers(xy)
+    xy, score = xy[usable], score[usable]
     kept = suppress_neighbours(xy * image.mpp, score, stage.min_distance_um)
     return xy[kept], score[kept]

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from metaphase.bundles.runners import Runner
 from metaphase.images.resample import Resampled
-from metaphase.images.tissue import find_tissue
+from metaphase.images.tissue import find_tissue, without_glass
 from metaphase.mitosis.normalise import fit_recolouring
 from metaphase.parallel import parallel_map
 from metaphase_training.data.atlas import Atlas, Views
@@ -99,14 +100,24 @@ def _prepare(example: Example, generator: Runner | None, mpp: float) -> _Prepare
     if ((figures < 0) | (figures > size)).any():
         raise example.listed.row.error("a mitosis of this image lies outside it; points are x, y in pixels")
     cells = (np.argwhere(tissue.mask)[::3, ::-1] + 0.5) * tissue.cell_px
+    pixels = Resampled(image, mpp).read_whole()
+    colours = _colours_beside(figures * image.mpp, pixels, mpp) if example.source.centred else tissue.colours
     return _Prepared(
-        pixels=fit_recolouring(generator, tissue.colours)(Resampled(image, mpp).read_whole()),
+        pixels=fit_recolouring(generator, colours)(pixels),
         figures_um=figures * image.mpp,
         lookalikes_um=np.clip(lookalikes, 0, size) * image.mpp,
         tissue_um=np.minimum(cells, size) * image.mpp,
         area_mm2=tissue.area_mm2,
         atypical=atypical_flags(example, size).tolist(),
     )
+
+
+def _colours_beside(figures_um: np.ndarray, pixels: np.ndarray, mpp: float) -> np.ndarray:
+    """A figure would be the darkest band of a small patch, which it never is of a whole image."""
+    beside = np.ones(pixels.shape[:2], np.uint8)
+    for centre in (figures_um / mpp).astype(int).tolist():
+        cv2.circle(beside, centre, round(CLEARANCE_UM / mpp), (0,), cv2.FILLED)
+    return without_glass(pixels[beside > 0][::3])
 
 
 def atypical_flags(example: Example, size: np.ndarray) -> np.ndarray:

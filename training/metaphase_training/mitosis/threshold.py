@@ -60,8 +60,17 @@ def sweep(detector: MitosisDetector, examples: Sequence[Example]) -> list[Sweep]
 
 
 def choose_threshold(sweeps: Sequence[Sweep]) -> int:
-    """The index of the threshold with the best F1 averaged over the sets, smoothed so that luck counts less."""
-    f1 = np.mean([precision_recall_f1(_total(members))[:, 2] for members in _by_set(sweeps).values()], axis=0)
+    """The index of the threshold with the best F1 on whole fields, smoothed so that luck counts less.
+
+    Patches cut around figures hold no fair sample of negatives, so they enter through recall alone: it is the mean
+    of theirs and the fields'.
+    """
+    fields = [member for member in sweeps if not member.example.source.centred] or sweeps
+    patches = [member for member in sweeps if member.example.source.centred] or fields
+    found, false, missed = _total(fields).T
+    figures = found + missed
+    expected = (found + figures * precision_recall_f1(_total(patches))[:, 1]) / 2
+    f1 = precision_recall_f1(np.column_stack([expected, false, figures - expected]))[:, 2]
     kernel = np.exp(-(((THRESHOLDS[:, None] - THRESHOLDS) / _SMOOTHING) ** 2) / 2)
     return int(np.argmax(kernel @ f1 / kernel.sum(axis=1)))
 

@@ -40,7 +40,7 @@ sources:
 
 normalise:
   stage: {target: mitos14-hamamatsu}
-  schedule: {steps: 2000, batch: 32, learning_rate: 0.002, weight_decay: 0}
+  schedule: {steps: 2000, batch: 16, learning_rate: 0.002, weight_decay: 0}
 
 propose:
   stage:

@@ -40,7 +40,9 @@ class CycleGan(Objective):
         self._draw = draw
 
     def loss(self, step: int, batch: int) -> Tensor:
-        drawn = self._draw(batch)
+        return self.batch_loss(self._draw(batch))
+
+    def batch_loss(self, drawn: TranslationBatch) -> Tensor:
         real = {"source": drawn.source.images, "target": drawn.target}
         style = drawn.source.style
         fake = {"target": self.network(real["source"], style), "source": self.back(real["target"], style)}

@@ -1,7 +1,7 @@
 """Training the pointwise generator to give every scanner the target's colours."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -32,6 +32,25 @@ class ImageGenerator(PointwiseGenerator):
         return super().forward(colours.flatten(2).mT, statistics).mT.reshape(colours.shape)
 
 
+class NormalisingCycleGan(CycleGan):
+    """Also pulls each image's colour statistics to the target's mean ones.
+
+    The target scanner's own slides are pale and dark too, so its critic alone lets such differences through.
+    """
+
+    wanted: Tensor
+
+    def __init__(self, recipe: NormaliseRecipe, draw: Callable[[int], TranslationBatch], wanted: Tensor) -> None:
+        super().__init__(lambda: ImageGenerator(recipe.stage.width), draw)
+        self.weight = recipe.statistics_weight
+        self.register_buffer("wanted", wanted)
+
+    def batch_loss(self, drawn: TranslationBatch) -> Tensor:
+        style = drawn.source.style
+        bands = PointwiseGenerator.forward(self.network, style.reshape(len(style), -1, 3), style)  # type: ignore[arg-type]
+        return super().batch_loss(drawn) + self.weight * (bands.flatten(1) - self.wanted).abs().mean()
+
+
 def check_target(examples: Sequence[Example], target: str) -> None:
     domains = sorted({example.listed.domain for example in examples})
     if target not in domains:
@@ -52,7 +71,7 @@ def train_normaliser(examples: Sequence[Example], recipe: NormaliseRecipe, run: 
             Styled(sources.images[a], sources.style[a]), plain[b], Styled(disguised.images[b], disguised.style[b])
         )
 
-    gan = CycleGan(lambda: ImageGenerator(recipe.stage.width), draw)
+    gan = NormalisingCycleGan(recipe, draw, _swatches(targets, 256, 0, run)[0].style.mean(dim=0))
     fit(gan, recipe.schedule, run, recipe.stage.name)
     save_network(gan.network, run.out, recipe.stage, "float32")
 
