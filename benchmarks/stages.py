@@ -29,9 +29,9 @@ def main(task: str, path: str, mpp: str, device: str) -> None:
     steps = ["find_tissue", *(["fit_recolouring", "propose", "verify"] if task == "mitosis" else ["search"])]
     kind = metaphase.MitosisDetector if task == "mitosis" else metaphase.NucleiDetector
     detector = timed("import", kind)(device=device)
+    timed("load networks", detector.wait_until_loaded)()
     image = timed("decode", open_image)(path, float(mpp))
     with ExitStack() as patches, tempfile.TemporaryDirectory() as out:
-        patches.enter_context(patch.object(detector.engine, "load", timed("load networks", detector.engine.load)))
         for step in steps:
             patches.enter_context(patch.object(module, step, timed(step, getattr(module, step))))
         result = detector.detect(image)

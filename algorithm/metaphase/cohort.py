@@ -13,7 +13,7 @@ from pathlib import Path
 
 from metaphase.annotations.dataset import read_image_list
 from metaphase.detector import Detector
-from metaphase.errors import ImageError, MetaphaseError, describe
+from metaphase.errors import BundleError, ImageError, MetaphaseError, describe
 from metaphase.images.reader import find_images, open_image
 from metaphase.progress import track
 from metaphase.result import SUMMARY_FILE, Result
@@ -72,6 +72,8 @@ def run_jobs(
                 folder = result_folder(out, job.path, detector.task)
                 result.save(folder)
                 yield job, result, folder
+            except BundleError:
+                raise  # every other image would fail the same way
             except MetaphaseError as error:
                 yield error
             except (OSError, MemoryError) as error:

@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar, Generic
 
 import numpy as np
@@ -17,7 +18,7 @@ from metaphase.result import Result
 
 
 class Detector(ABC, Generic[D]):
-    """Loads each of a bundle's networks once, when an image first needs it."""
+    """Loads a bundle's networks once, in the background: the slowest to load is the last that an image needs."""
 
     task: ClassVar[str]
     coarsest_mpp: ClassVar[float]
@@ -25,10 +26,15 @@ class Detector(ABC, Generic[D]):
     def __init__(self, model: str | os.PathLike[str] | Bundle[D], kind: type[D], device: Device | Engine) -> None:
         self.bundle = model if isinstance(model, Bundle) else open_bundle(model, kind)
         self.engine = choose_engine(device) if isinstance(device, str) else device
-        self._runners: dict[str, Runner] = {}
+        loader = ThreadPoolExecutor(1)
+        self._loading = {
+            stage.name: loader.submit(self.engine.load, self.bundle.folder, stage)
+            for stage in self.bundle.description.networks
+        }
+        loader.shutdown(wait=False)
 
-    def load(self) -> None:
-        """Load every network now, so that the first image does not wait."""
+    def wait_until_loaded(self) -> None:
+        """Raises `BundleError` if a network cannot be loaded."""
         for stage in self.bundle.description.networks:
             self._runner(stage)
 
@@ -46,9 +52,7 @@ class Detector(ABC, Generic[D]):
     def _detect(self, image: Image) -> Result: ...
 
     def _runner(self, stage: Stage) -> Runner:
-        if stage.name not in self._runners:
-            self._runners[stage.name] = self.engine.load(self.bundle.folder, stage)
-        return self._runners[stage.name]
+        return self._loading[stage.name].result()
 
     def _result(self, tissue: Tissue, candidates: np.ndarray, threshold: float, **details: Any) -> Result:
         image = tissue.image

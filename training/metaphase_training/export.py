@@ -64,7 +64,9 @@ def export_sharing_weights(folder: Path, stage: Stage, sample: np.ndarray) -> No
     network, path = load_network(folder, stage), weights_path(folder, stage)
     stored, spans = load_file(path), _byte_spans(path)
     gains = _fold_batch_norms(network)
-    model = _trace(network, [np.stack([sample] * 2)], [{0: "batch"}])
+    # Traced on interleaved channels, every pooling would be followed by a needless Gather.
+    planar = np.stack([sample] * 2).transpose(0, 3, 1, 2).copy().transpose(0, 2, 3, 1)
+    model = _trace(network, [planar], [{0: "batch"}])
     graph, dequantising = model.graph, []
     for kernel in [tensor for tensor in graph.initializer if tensor.name + SCALE_SUFFIX in stored]:
         name = kernel.name

@@ -59,7 +59,7 @@ class ProposeRecipe(Settings):
     pretrained: str | None
     schedule: Schedule
     mining_rounds: PositiveInt = 4
-    candidates_per_mm2: PositiveFloat = 100  # on val; sets the bundle's min_score, and so the verifier's work
+    candidates_per_mm2: PositiveFloat = 80  # on val; sets the bundle's min_score, and so the verifier's work
     augmentation: Augmentation = Augmentation()
 
     @model_validator(mode="after")
@@ -105,6 +105,7 @@ class StainRecipe(Settings):
     pretrained: str | None
     labels: VoronoiRecipe
     crop_um: PositiveFloat = 64
+    borrowed: float = Field(0, ge=0, lt=1)  # share of crops from the other stain's images, recoloured
     schedule: Schedule
     augmentation: Augmentation = Augmentation()
 

@@ -30,7 +30,7 @@ def main() -> None:
             sys.exit(bool(job()))
         from metaphase.challenge.server import serve
 
-        detector.load()
+        detector.wait_until_loaded()
         serve(job, options.port)
 
 

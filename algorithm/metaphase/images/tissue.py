@@ -19,10 +19,11 @@ _COLOUR_SAMPLES = 200_000
 
 # All in 8-bit levels.
 _MIN_TEXTURE = 2.0  # tissue varies within a cell; glass and a stroke of ink hardly do
+_CLEAR_TEXTURE = 6.0  # beyond a scanner's noise
 _MIN_STAIN = 3.0  # both dyes absorb green most
 _GLASS = 225
 
-_GREYSCALE_SHARE = 0.4  # of the cells: textured, but without colour
+_GREYSCALE_SHARE = 0.35  # of the cells: clearly textured, but without colour
 
 
 @dataclass(frozen=True)
@@ -105,10 +106,11 @@ def _judge_cells(samples: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray
         return cv2.resize(values.astype(np.float32), size, interpolation=cv2.INTER_AREA)
 
     red, green, blue = cell_means(samples).transpose(2, 0, 1)
-    textured = cell_means(np.square(samples[..., 1], dtype=np.float32)) - green**2 > _MIN_TEXTURE**2
+    variance = cell_means(np.square(samples[..., 1], dtype=np.float32)) - green**2
     stain = (red + blue) / 2 - green
-    ink = (green - red > 20) | (blue - red > 110) | (np.maximum(red, blue) < 40)
-    return textured & (stain > _MIN_STAIN) & ~ink, textured & (np.abs(stain) < 1) & (np.abs(red - blue) < 2)
+    ink = (green - red > 20) | (blue - red > 110) | (np.maximum(red, blue) < 55)
+    stained = (variance > _MIN_TEXTURE**2) & (stain > _MIN_STAIN) & ~ink
+    return stained, (variance > _CLEAR_TEXTURE**2) & (np.abs(stain) < 1) & (np.abs(red - blue) < 2)
 
 
 def _tidy(stained: np.ndarray) -> np.ndarray:

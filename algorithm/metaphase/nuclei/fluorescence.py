@@ -14,6 +14,7 @@ _CELL_UM = 2.0
 _BLOCK_CELLS = 256
 _SURROUND_CELLS = 15  # wider than a nucleus
 _NOISE_MULTIPLE = 5.0
+_MIN_CORRELATION = 0.33
 _RANGE_PERCENTILES = (0.5, 99.5)
 _NEIGHBOURS = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], np.uint8)
 
@@ -54,8 +55,7 @@ def normalise_fluorescence(image: Image, channel: int) -> Tissue:
     """
     cell_px = np.maximum(2, np.round(_CELL_UM / np.array(image.mpp))).astype(int)
     means, noise = _survey(_Channel(image, channel), cell_px)
-    contrast = means - cv2.blur(means, (_SURROUND_CELLS,) * 2)
-    bright = _morph((contrast > _NOISE_MULTIPLE * noise).view(np.uint8), cv2.MORPH_ERODE, 2)
+    bright = _morph(_stands_out(means, noise).view(np.uint8), cv2.MORPH_ERODE, 2)
     mask = _morph(_morph(bright, cv2.MORPH_DILATE, 7), cv2.MORPH_CLOSE, 2 * _SURROUND_CELLS + 1).astype(bool)
     low, high = 0.0, 1.0
     if mask.any():
@@ -80,8 +80,21 @@ def _survey(channel: _Channel, cell_px: np.ndarray) -> tuple[np.ndarray, np.ndar
         noise[cells] = cv2.meanStdDev(cv2.Laplacian(levels, -1))[1].item() / np.sqrt(20 * cell_px.prod())
 
     parallel_map(survey, tile_grid(columns, rows, _BLOCK_CELLS), "Finding tissue")
-    # Rounding to whole levels turns a smooth gradient into steps.
-    return means, np.maximum(noise, 0.002 * np.abs(means).max())
+    whole_levels = channel.image.read(0, 0, 1, 1).dtype.kind != "f"  # these turn a smooth gradient into steps
+    return means, np.maximum(noise, 0.3 if whole_levels else 1e-3 * np.abs(means).max())
+
+
+def _stands_out(means: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Which cells are clearly brighter than their surroundings."""
+    reach = _SURROUND_CELLS // 2
+    continued = np.pad(
+        means, reach, "reflect", reflect_type="odd"
+    )  # a gradient goes on, and makes no ridge at the edge
+    contrast = means - cv2.blur(continued, (_SURROUND_CELLS,) * 2)[reach:-reach, reach:-reach]
+    # Nuclei span several cells. Where neighbouring cells are unrelated, the variation is noise, however smooth.
+    if np.sum(contrast[1:] * contrast[:-1]) < _MIN_CORRELATION * np.sum(contrast**2):
+        noise = np.maximum(noise, contrast.std())
+    return contrast > _NOISE_MULTIPLE * noise
 
 
 def _morph(mask: np.ndarray, operation: int, cells: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from torch.nn.functional import avg_pool2d, conv2d, interpolate, pad
 from metaphase_training.data.chance import per_image
 
 # Optical densities of haematoxylin, eosin and DAB (Ruifrok and Johnston 2001), one per row.
-_STAINS = ((0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78))
+STAINS = ((0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78))
 _RGB_TO_YCBCR = ((0.299, 0.587, 0.114), (-0.1687, -0.3313, 0.5), (0.5, -0.4187, -0.0813))
 _DARKEST = 0.02
 
@@ -17,7 +17,7 @@ _DARKEST = 0.02
 def restain(images: Tensor, strength: float) -> Tensor:
     """Change each dye's amount and hue, then the scanner's white balance, gamma and saturation."""
     chance = per_image(images)
-    stains, unmix = _with_inverse(_STAINS, images.device)
+    stains, unmix = _with_inverse(STAINS, images.device)
     amounts = (chance.normal(0.22 * strength, 3, 1) + chance.normal(0.12 * strength, 1, 1)).exp()
     mixing = unmix @ (amounts * (stains + chance.normal(0.05 * strength, 3, 3)))
     density = _mix_channels(-(images + _DARKEST).log(), mixing.mT)
@@ -40,15 +40,25 @@ def reilluminate(images: Tensor, strength: float) -> Tensor:
     return (lit + haze + chance.normal(0.04 * strength)).clamp(0, 1)
 
 
-def empty_fields(like: Tensor, mpp: float, dusty: bool) -> Tensor:
-    """Images of nothing: a flat colour, noise, and perhaps a speck."""
+def empty_fields(like: Tensor, mpp: float, brightfield: bool) -> Tensor:
+    """Images of nothing: a flat colour and noise; in brightfield mostly glass, with a speck or two strokes of ink."""
     chance = per_image(like)
-    ground = chance.uniform(0, 1) + chance.normal(0.1, 3, 1, 1)
-    noise = torch.randn_like(like)
-    noise = torch.where(chance.happens(0.5), noise, noise[:, :1]) * chance.uniform(0, 0.55) ** 2
-    fields = rescan((ground + noise).clamp(0, 1), mpp)
+    soiled = chance.happens(0.7 * brightfield)
+    fields = torch.where(soiled, chance.uniform(0.85, 1), chance.uniform(0, 1) + chance.normal(0.1, 3, 1, 1)).expand_as(
+        like
+    )
     steps = (torch.arange(like.shape[2], device=like.device) - like.shape[2] / 2) * mpp
-    return soil(fields, torch.hypot(steps, steps[:, None]), chance.happens(0.5 * dusty).flatten())
+    angle = chance.uniform(0, torch.pi, 2, 1, 1)
+    to_lines = (steps * angle.cos() + steps[:, None] * angle.sin() + chance.normal(10, 2, 1, 1)).abs()
+    to_strokes = (to_lines + 1.5 - chance.uniform(0, 3.5, 2, 1, 1) ** 2).amin(dim=1, keepdim=True)
+    fields = soil(
+        fields, torch.where(chance.happens(0.3), torch.hypot(steps, steps[:, None]), to_strokes), soiled.flatten()
+    )
+    noise = torch.randn_like(like)
+    noise = torch.where(chance.happens(0.5), noise, noise[:, :1]) * torch.where(
+        soiled, 0.01, chance.uniform(0, 0.55) ** 2
+    )
+    return rescan((fields + noise).clamp(0, 1), mpp)
 
 
 def rescan(images: Tensor, mpp: float) -> Tensor:

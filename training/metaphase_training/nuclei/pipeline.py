@@ -18,6 +18,7 @@ from metaphase_training.errors import TrainingError
 from metaphase_training.export import CALIBRATION_IMAGES, CALIBRATION_PX, export_int8
 from metaphase_training.loop import Run
 from metaphase_training.nuclei.material import load_labelled
+from metaphase_training.nuclei.recolour import Recoloured
 from metaphase_training.nuclei.thresholds import tune_thresholds
 from metaphase_training.nuclei.unet import train_unet
 from metaphase_training.pretrained import fetch
@@ -40,14 +41,17 @@ def check_nuclei(recipe: NucleiRecipe, splits: Splits, data: Path) -> None:
 def train_nuclei(recipe: NucleiRecipe, splits: Splits, run: Run) -> None:
     """One UNet for each stain in the train split. One whose weights are in the output folder is not trained again."""
     stages, figures, pretrained = [], {}, set()
-    for stain, members in _by_stain(splits).items():
+    by_stain = _by_stain(splits)
+    for stain, own in by_stain.items():
         network = recipe.network_for(stain)
         assert network is not None
+        members = _with_borrowed(stain, by_stain) if network.borrowed else own
         if not weights_path(run.out, network.stage).exists():
             train_unet(load_labelled(members.train, network), load_labelled(members.val, network), network, run)
         log.info("%s: quantising, and choosing the thresholds on val", stain)
         export_int8(run.out, network.stage, _calibration_crops(members.train, network.stage, run.seed))
-        stage, figures[stain] = tune_thresholds(members.val, OnnxEngine().load(run.out, network.stage), network.stage)
+        unet = OnnxEngine().load(run.out, network.stage)
+        stage, figures[stain] = tune_thresholds(members.val, unet, network.stage, network.borrowed)
         log.info("%s: F1 %.3f on val", stain, figures[stain]["f1"])
         stages.append(stage)
         pretrained.add(network.pretrained)
@@ -57,9 +61,7 @@ def train_nuclei(recipe: NucleiRecipe, splits: Splits, run: Run) -> None:
     )
     header = "stain", "images", "κe", "κc", "precision", "recall", "F1"
     table = markdown_table(header, [(stain, *found.values()) for stain, found in figures.items()])
-    method = (
-        "Measured on the CPU path, by Hungarian matching within 5 µm. These images chose the model and both thresholds."
-    )
+    method = "Measured on the CPU path, by Hungarian matching within 5 µm. Val chose the model and both thresholds."
     card = model_card(recipe.name, purpose, "nucleus", splits, pretrained, f"{method}\n\n{table}")
     finish_bundle(run.out, NucleiDescription(name=recipe.name, stages=tuple(stages)), figures, card)
 
@@ -70,6 +72,16 @@ def _by_stain(splits: Splits) -> dict[Stain, Splits]:
         stain: Splits(*([e for e in split if stains.get(e) == stain] for split in (splits.train, splits.val)))
         for stain in dict.fromkeys(stains[example] for example in splits.train if example in stains)
     }
+
+
+def _with_borrowed(stain: Stain, by_stain: dict[Stain, Splits]) -> Splits:
+    def seen_as_stain(example: Example, own: Stain) -> Example:
+        return example if own == stain else Recoloured(example.source, example.listed, example.labels, stain)
+
+    return Splits(
+        train=[seen_as_stain(example, own) for own, members in by_stain.items() for example in members.train],
+        val=[seen_as_stain(example, own) for own, members in by_stain.items() for example in members.val],
+    )
 
 
 def _calibration_crops(examples: Sequence[Example], stage: NucleiStage, seed: int) -> list[np.ndarray]:

@@ -12,20 +12,33 @@ from metaphase.nuclei.detector import stained_tissue
 from metaphase.nuclei.search import search
 from metaphase.progress import track
 from metaphase_training.data.sets import Example
+from metaphase_training.nuclei.recolour import Recoloured
 
 EDGE_THRESHOLDS = np.round(np.arange(0.1, 0.91, 0.05), 2)
 CENTRE_THRESHOLDS = np.round(np.arange(0.05, 0.96, 0.025), 3)
 _TILE_PX = 1024
 
 
-def tune_thresholds(examples: Sequence[Example], unet: Runner, stage: NucleiStage) -> tuple[NucleiStage, dict]:
-    """`stage` with the thresholds that give the best pooled F1, and the figures there."""
-    counts = sum(_grid_counts(example, unet, stage) for example in track(examples, "Validating", len(examples)))
-    figures = precision_recall_f1(np.asarray(counts))
-    row, column = np.unravel_index(figures[..., 2].argmax(), figures.shape[:2])
+def tune_thresholds(
+    examples: Sequence[Example], unet: Runner, stage: NucleiStage, borrowed_share: float
+) -> tuple[NucleiStage, dict]:
+    """`stage` with the thresholds of the best F1, and the figures there on the stain's own images.
+
+    Recoloured images count as much as they did in training.
+    """
+
+    def grid_figures(members: list[Example]) -> np.ndarray:
+        counts = [_grid_counts(example, unet, stage) for example in track(members, "Validating", len(members))]
+        return precision_recall_f1(np.sum(counts, axis=0))
+
+    borrowed = [example for example in examples if isinstance(example, Recoloured)]
+    own = [example for example in examples if example not in borrowed]
+    figures = grid_figures(own)
+    f1 = (figures + borrowed_share * (grid_figures(borrowed) - figures) if borrowed else figures)[..., 2]
+    row, column = np.unravel_index(f1.argmax(), f1.shape)
     best = {"edge_threshold": float(EDGE_THRESHOLDS[row]), "centre_threshold": float(CENTRE_THRESHOLDS[column])}
     ratios = dict(zip(("precision", "recall", "f1"), figures[row, column].round(3).tolist(), strict=True))
-    return stage.model_copy(update=best), {"images": len(examples), **best, **ratios}
+    return stage.model_copy(update=best), {"images": len(own), **best, **ratios}
 
 
 def _grid_counts(example: Example, unet: Runner, stage: NucleiStage) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Training one stain's UNet, and selecting it on val."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,10 +16,11 @@ from metaphase_training.data.chance import Chance, per_image, pick
 from metaphase_training.data.geometry import random_views
 from metaphase_training.loop import Objective, Run, fit
 from metaphase_training.nuclei.material import Labelled
+from metaphase_training.nuclei.recolour import Recoloured
 from metaphase_training.pretrained import load_resnet
 from metaphase_training.recipe import StainRecipe
 
-_EMPTY_SHARE = 0.03
+_EMPTY_SHARE = 0.04
 
 
 class UNetObjective(Objective):
@@ -32,11 +32,7 @@ class UNetObjective(Objective):
         self.atlas = Atlas(
             [np.dstack([image.pixels, one_hot[image.labels]]) for image in train], recipe.stage.mpp, run.device
         )
-        domain_areas: Counter[str] = Counter()
-        for image in train:
-            domain_areas[image.example.listed.domain] += image.labels.size
-        shares = [image.labels.size / domain_areas[image.example.listed.domain] ** 0.5 for image in train]
-        self._image_weights = torch.tensor(shares, device=run.device)
+        self._image_weights = torch.tensor(_image_weights(train, recipe.borrowed), device=run.device)
         self._class_weights = torch.tensor(recipe.labels.class_weights, device=run.device)
 
     def loss(self, step: int, batch: int) -> Tensor:
@@ -56,7 +52,7 @@ class UNetObjective(Objective):
         else:
             crops = rescan(reilluminate(crops, augmentation.colour), stage.mpp)
         empty = per_image(crops).happens(_EMPTY_SHARE)
-        crops = torch.where(empty, empty_fields(crops, stage.mpp, dusty=stage.stain == "he"), crops)
+        crops = torch.where(empty, empty_fields(crops, stage.mpp, brightfield=stage.stain == "he"), crops)
         background = torch.eye(len(VoronoiClass), device=crops.device)[VoronoiClass.BACKGROUND, :, None, None]
         labels = avg_pool2d(torch.where(empty, background, labels), stage.output_stride_px)
         return (crops if stage.stain == "he" else crops[:, :1].expand_as(crops)), labels
@@ -76,6 +72,15 @@ class UNetObjective(Objective):
             right += (self._class_weights[labels] * (logits.argmax(dim=0) == labels)).sum().item()
             total += self._class_weights[labels].sum().item()
         return right / total
+
+
+def _image_weights(images: Sequence[Labelled], borrowed_share: float) -> np.ndarray:
+    """By area, but a domain weighs only the square root of its area."""
+    areas = np.array([image.labels.size for image in images])
+    _, domain = np.unique([image.example.listed.domain for image in images], return_inverse=True)
+    borrowed = np.array([isinstance(image.example, Recoloured) for image in images], int)
+    weights = areas / np.sqrt(np.bincount(domain, areas))[domain]
+    return weights / np.bincount(borrowed, weights)[borrowed] * np.where(borrowed, borrowed_share, 1 - borrowed_share)
 
 
 def train_unet(train: Sequence[Labelled], val: Sequence[Labelled], recipe: StainRecipe, run: Run) -> None:

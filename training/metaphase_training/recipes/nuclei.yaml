@@ -18,7 +18,8 @@ he:
   pretrained: timm/resnet18.a1_in1k
   labels: {max_radius_um: 5, class_weights: [1, 3, 1, 5]}
   schedule: {steps: 4000, batch: 64, learning_rate: 0.003}
-  augmentation: {colour: 1.0, scale: 0.3}
+  augmentation: {colour: 1.0, scale: 0.35}
+  borrowed: 0.2
 
 fluorescence:
   stage: {stain: fluorescence, mpp: 0.5, encoder_stages: 2, decoder_channels: [64, 32]}
@@ -26,3 +27,4 @@ fluorescence:
   labels: {max_radius_um: 5, class_weights: [1, 3, 1, 5]}
   schedule: {steps: 4000, batch: 64, learning_rate: 0.003}
   augmentation: {colour: 1.0, scale: 0.45}
+  borrowed: 0.35
