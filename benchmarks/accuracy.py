@@ -27,7 +27,7 @@ SETS = {
     "val": ["mitosis/mitos14-frames", "mitosis/brecahad", "mitosis/patches", "nuclei/brca-m2c", "nuclei/fluorescence"],
     "test": ["mitosis/midesec", "nuclei/tnbc", "nuclei/monuseg", "nuclei/fluorescence"],
 }
-SHIFTS = (1, 0), (3, 5), (16, 16), (37, 101)
+SHIFTS = (1, 0), (3, 5), (37, 101)
 
 
 def through_the_command(task: str, folder: Path, split: str) -> dict:
@@ -47,6 +47,7 @@ CHANGES = {
     "JPEG quality 70": lambda pixels, mpp: (jpeg_70(pixels), mpp),
     "blur, sigma 1 px": lambda pixels, mpp: (cv2.GaussianBlur(pixels, (0, 0), 1), mpp),
     "pixel size 10% high": lambda pixels, mpp: (pixels, mpp * 1.1),
+    "pixel size 40% high": lambda pixels, mpp: (pixels, mpp * 1.4),
     "pixel size 10% low": lambda pixels, mpp: (pixels, mpp * 0.9),
 }
 
@@ -88,8 +89,17 @@ def ablate(task: str, labelled: LabelledSet) -> None:
         "float32 torch": labelled.f1(labelled.run(kind(device=TorchEngine("cpu")))),
     }
     if task == "mitosis":
-        raw = replace(detector.bundle, description=detector.bundle.description.model_copy(update={"normalise": None}))
-        rows["without normalisation"] = labelled.f1(labelled.run(MitosisDetector(raw, "cpu")))
+        stages = detector.bundle.description
+        single_look = stages.propose.model_copy(update={"second_look_um": 0})
+        one_size = stages.scoring.model_copy(update={"shrinks": (1,)})
+        removals = {
+            "normalisation": {"normalise": None},
+            "the second look": {"propose": single_look},
+            "the shrunk view": {"scoring": one_size},
+        }
+        for name, change in removals.items():
+            bundle = replace(detector.bundle, description=stages.model_copy(update=change))
+            rows[f"without {name}"] = labelled.f1(labelled.run(MitosisDetector(bundle, "cpu")))
         for column in ("detector_score", "verifier_score", "score"):
             best = max(labelled.f1(results, column, threshold) for threshold in np.arange(0.1, 0.99, 0.02))
             rows[f"{column} alone, at this set's best threshold"] = best

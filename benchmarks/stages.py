@@ -26,7 +26,10 @@ def main(task: str, path: str, mpp: str, device: str) -> None:
     from metaphase.images.reader import open_image
 
     module = sys.modules[f"metaphase.{task}.detector"]
-    steps = ["find_tissue", *(["fit_recolouring", "propose", "verify"] if task == "mitosis" else ["search"])]
+    steps = [
+        "find_tissue",
+        *(["fit_recolouring", "propose", "second_look", "verify"] if task == "mitosis" else ["search"]),
+    ]
     kind = metaphase.MitosisDetector if task == "mitosis" else metaphase.NucleiDetector
     detector = timed("import", kind)(device=device)
     timed("load networks", detector.wait_until_loaded)()

@@ -29,7 +29,7 @@ def test_the_files_agree_with_each_other(sample_file, tmp_path):
     assert found["tissue_area_mm2"] == pytest.approx(900 * 700 * 0.25**2 / 1e6)
     np.testing.assert_array_equal(detections, candidates[candidates["score"] >= found["threshold"]])
     assert candidates["score"] == pytest.approx(
-        np.sqrt(candidates["detector_score"] * candidates["verifier_score"]), abs=1e-3
+        candidates["detector_score"] ** 0.8 * candidates["verifier_score"] ** 0.2, abs=1e-3
     )
     assert [feature["geometry"]["coordinates"] for feature in features] == [[x, y] for x, y, *_ in detections]
 

@@ -12,6 +12,7 @@ from metaphase.bundles.description import (
     NucleiStage,
     Probability,
     ProposeStage,
+    Scoring,
     Settings,
     Stain,
     VerifyStage,
@@ -59,7 +60,7 @@ class ProposeRecipe(Settings):
     pretrained: str | None
     schedule: Schedule
     mining_rounds: PositiveInt = 4
-    candidates_per_mm2: PositiveFloat = 80  # on val; sets the bundle's min_score, and so the verifier's work
+    candidates_per_mm2: PositiveFloat = 40  # on val; sets the bundle's min_score, and so the verifier's work
     augmentation: Augmentation = Augmentation()
 
     @model_validator(mode="after")
@@ -128,6 +129,7 @@ class MitosisRecipe(Recipe):
     normalise: NormaliseRecipe | None
     propose: ProposeRecipe
     verify: VerifyRecipe
+    scoring: Scoring
 
 
 class NucleiRecipe(Recipe):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 FORMAT_VERSION = 1
 
@@ -59,6 +59,7 @@ class ProposeStage(PixelStage):
     anchors: tuple[AnchorLevel, ...] = Field(min_length=1)
     min_distance_um: PositiveFloat = 10.0
     min_score: Probability = 0.05
+    second_look_um: NonNegativeFloat = 48.0  # the crop in which candidates are scored again; 0 for none
 
 
 class VerifyStage(PixelStage):
@@ -107,11 +108,20 @@ class Description(Settings):
         raise NotImplementedError
 
 
+class Scoring(Settings):
+    """How the networks' views and scores make one candidate."""
+
+    # The networks take size for evidence, so large figures are also sought in the image shrunk by these factors.
+    shrinks: tuple[Annotated[float, Field(ge=0.5, le=4)], ...] = Field((1.0,), min_length=1)
+    detector_weight: Probability = 0.5  # in the geometric mean of the two scores
+
+
 class MitosisDescription(Description):
     task: Literal["mitosis"] = "mitosis"
     normalise: NormaliseStage | None
     propose: ProposeStage
     verify: VerifyStage
+    scoring: Scoring
     threshold: Probability
 
     @property

@@ -18,7 +18,7 @@ onnxruntime.set_default_logger_severity(_LOG_FATAL_ONLY)
 
 class OnnxEngine:
     name = "cpu"
-    tile_px = 768
+    tile_px = 512
     batch_size = 8
 
     def load(self, folder: Path, stage: Stage) -> Runner:

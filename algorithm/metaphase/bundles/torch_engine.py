@@ -14,7 +14,7 @@ from metaphase.bundles.weights import load_network
 class TorchEngine:
     def __init__(self, device: str) -> None:
         self.name = device
-        self.tile_px, self.batch_size = (1024, 128) if device == "cuda" else (768, 8)
+        self.tile_px, self.batch_size = (1024, 64) if device == "cuda" else (768, 8)
         # cuDNN's handles and plans belong to a thread, so one lasting thread does all of torch's work.
         self._worker = ThreadPoolExecutor(1)
 
@@ -29,6 +29,10 @@ class TorchEngine:
             return [output.float().cpu().numpy() for output in (outputs if isinstance(outputs, tuple) else [outputs])]
 
         def run(*inputs: np.ndarray) -> list[np.ndarray]:
-            return self._worker.submit(forward, *inputs).result()
+            # cuDNN plans every layer anew for each batch size, which takes far longer than running some padding.
+            count = len(inputs[0])
+            padded = count + -count % self.batch_size if count > 1 else 1
+            batch = (np.resize(array, (padded, *array.shape[1:])) if padded > count else array for array in inputs)
+            return [output[:count] for output in self._worker.submit(forward, *batch).result()]
 
         return run

@@ -1,4 +1,6 @@
-"""Stage 2: RetinaNet candidates, tile by tile."""
+"""Stage 2: RetinaNet candidates, found tile by tile and then scored one by one."""
+
+import math
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from metaphase.images.resample import Resampled
 from metaphase.images.tiles import Tile
 from metaphase.images.tissue import Tissue
 from metaphase.mitosis.anchors import decode_anchors
+from metaphase.mitosis.crops import Cropper
 from metaphase.mitosis.normalise import Recolour
 from metaphase.neighbours import suppress_neighbours
 from metaphase.parallel import parallel_map
@@ -39,3 +42,24 @@ def propose(
     xy, score = xy[usable], score[usable]
     kept = suppress_neighbours(xy * image.mpp, score, stage.min_distance_um)
     return xy[kept], score[kept]
+
+
+def second_look(cropper: Cropper, xy: np.ndarray, detector: Runner, stage: ProposeStage) -> np.ndarray:
+    """The detector's mean score over four quarter turns of a crop centred on each candidate.
+
+    A score from a tile depends on where the figure falls among the anchors, so it changes when the image shifts.
+    """
+    side = math.ceil(stage.pixels(stage.second_look_um) / COARSEST_STRIDE_PX) * COARSEST_STRIDE_PX
+    nudge = stage.pixels(stage.anchors[0].stride_um / 2)
+    corners = np.array([(0, 0), (1, 1), (0, 1), (1, 0)]) * nudge
+
+    def judge(crops: np.ndarray) -> np.ndarray:
+        views = [np.rot90(crops, turn, (1, 2))[:, y : y + side, x : x + side] for turn, (x, y) in enumerate(corners)]
+        hits = decode_anchors(detector(np.ascontiguousarray(np.concatenate(views))), stage, min_score=0)
+        from_centre = hits.anchor_xy + corners[hits.sample // len(crops)] - (side / 2 + nudge)
+        near = np.linalg.norm(from_centre, axis=1) < 3 * nudge
+        best = np.zeros(len(corners) * len(crops))
+        np.maximum.at(best, hits.sample[near], hits.score[near])
+        return best.reshape(len(corners), -1).mean(axis=0)
+
+    return cropper.apply(judge, xy, stage.mpp, side + 2 * nudge, "Looking again")

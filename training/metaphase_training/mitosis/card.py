@@ -11,7 +11,7 @@ def mitosis_card(description: MitosisDescription, recipe: MitosisRecipe, splits:
     purpose = (
         f"Finds mitotic figures in H&E images. RetinaNet proposes at {propose.mpp} µm/px, and "
         f"EfficientNet-{verify.variant.upper()} verifies {verify.crop_um:g} µm crops at {verify.mpp} µm/px. "
-        f"A figure is accepted when the geometric mean of the two scores reaches {description.threshold}."
+        f"A figure is accepted when a weighted geometric mean of the two scores reaches {description.threshold}."
     )
     sets, cases = [], []
     for name, found in figures["sets"].items():

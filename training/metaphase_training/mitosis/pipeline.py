@@ -72,7 +72,9 @@ def train_mitosis(recipe: MitosisRecipe, splits: Splits, run: Run) -> None:
     min_score = choose_min_score(fields, generator, detector, propose, recipe.propose.candidates_per_mm2)
     propose = propose.model_copy(update={"min_score": min_score})
     normalise = recipe.normalise.stage if recipe.normalise else None
-    draft = MitosisDescription(name=recipe.name, normalise=normalise, propose=propose, verify=verify, threshold=0)
+    draft = MitosisDescription(
+        name=recipe.name, normalise=normalise, propose=propose, verify=verify, scoring=recipe.scoring, threshold=0
+    )
     sweeps = sweep(MitosisDetector(Bundle(run.out, draft), "cpu"), _scorable(splits.val))
     chosen = choose_threshold(sweeps)
     description = draft.model_copy(update={"threshold": float(THRESHOLDS[chosen])})

@@ -47,12 +47,14 @@ propose:
     mpp: 0.5
     anchors: [{stride_um: 4, sizes_um: [12.5]}]
   pretrained: timm/resnet18.a1_in1k
-  mining_rounds: 3
-  schedule: {steps: 5500, batch: 6, learning_rate: 0.0012}
+  mining_rounds: 4
+  schedule: {steps: 6000, batch: 32, learning_rate: 0.002}
 
 verify:
   stage: {mpp: 0.25, crop_um: 20, variant: b6}
   pretrained: timm/efficientnet_b0.ra_in1k
   phases:
-    - {variant: b0, mining_rounds: 1, schedule: {steps: 6000, batch: 48, learning_rate: 0.0012}}
-    - {variant: b6, mining_rounds: 0, schedule: {steps: 150, batch: 48, learning_rate: 0.00005}}
+    - {variant: b0, mining_rounds: 2, schedule: {steps: 3000, batch: 512, learning_rate: 0.002}}
+    - {variant: b6, mining_rounds: 1, schedule: {steps: 800, batch: 512, learning_rate: 0.0003}}
+
+scoring: {shrinks: [1, 1.5], detector_weight: 0.8}

@@ -26,5 +26,5 @@ fluorescence:
   pretrained: timm/resnet18.a1_in1k
   labels: {max_radius_um: 5, class_weights: [1, 3, 1, 5]}
   schedule: {steps: 4000, batch: 64, learning_rate: 0.003}
-  augmentation: {colour: 1.0, scale: 0.45}
+  augmentation: {colour: 0.55, scale: 0.45}
   borrowed: 0.35
