@@ -2,27 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from metaphase.bundles.description import ProposeStage
 from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.bundles.runners import Runner
 from metaphase.evaluation.metrics import precision_recall_f1, ranked_hits
-from metaphase.images.image import Raster
 from metaphase.images.tissue import find_tissue
 from metaphase.mitosis.detector import MitosisDetector
 from metaphase.mitosis.normalise import fit_recolouring
 from metaphase.mitosis.propose import propose
 from metaphase.progress import track
-from metaphase.result import Result, positions
+from metaphase.result import positions
 from metaphase_training.data.sets import Example
 
 THRESHOLDS = np.round(np.arange(0.05, 0.96, 0.01), 2)
 _SMOOTHING = 0.04
-_SOFT_FOCUS_UM = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,6 @@ class Sweep:
 
     example: Example
     counts: np.ndarray
-    soft_counts: np.ndarray  # of the image out of focus, where every score is lower
 
 
 def choose_min_score(
@@ -54,35 +50,21 @@ def choose_min_score(
 def sweep(detector: MitosisDetector, examples: Sequence[Example]) -> list[Sweep]:
     sweeps = []
     for example in track(examples, "Validating", len(examples)):
-        image = example.open()
-        sigma_x, sigma_y = _SOFT_FOCUS_UM / np.array(image.mpp)
-        soft = cv2.GaussianBlur(image.read_rgb(0, 0, image.width, image.height), (0, 0), sigma_x, sigmaY=sigma_y)
-        versions = image, replace(image, raster=Raster(soft))
-        sweeps.append(Sweep(example, *(_counts(example, detector.detect(version)) for version in versions)))
+        result = detector.detect(example.open())
+        truth, scores = example.points("mitosis") * result.mpp_xy, result.candidates["score"]
+        hits = ranked_hits(truth, positions(result.candidates) * result.mpp_xy, scores)
+        accepted = scores >= THRESHOLDS[:, None]
+        found, false = (accepted & hits).sum(axis=1), (accepted & ~hits).sum(axis=1)
+        sweeps.append(Sweep(example, np.column_stack([found, false, len(truth) - found])))
     return sweeps
 
 
-def _counts(example: Example, result: Result) -> np.ndarray:
-    truth, scores = example.points("mitosis") * result.mpp_xy, result.candidates["score"]
-    hits = ranked_hits(truth, positions(result.candidates) * result.mpp_xy, scores)
-    accepted = scores >= THRESHOLDS[:, None]
-    found, false = (accepted & hits).sum(axis=1), (accepted & ~hits).sum(axis=1)
-    return np.column_stack([found, false, len(truth) - found])
-
-
 def choose_threshold(sweeps: Sequence[Sweep]) -> int:
-    """The index of the threshold with the best F1 on whole fields, sharp and soft, smoothed so that luck counts less.
+    """The index of the threshold with the best F1, smoothed so that luck counts less.
 
-    Patches cut around figures hold no fair sample of negatives, so they enter through recall alone: it is the mean
-    of theirs and the fields'.
+    Each set counts the same, so that the laboratory with the most images does not decide for all.
     """
-    sweeps = [replace(member, counts=member.counts + member.soft_counts) for member in sweeps]
-    fields = [member for member in sweeps if not member.example.source.centred] or sweeps
-    patches = [member for member in sweeps if member.example.source.centred] or fields
-    found, false, missed = _total(fields).T
-    figures = found + missed
-    expected = (found + figures * precision_recall_f1(_total(patches))[:, 1]) / 2
-    f1 = precision_recall_f1(np.column_stack([expected, false, figures - expected]))[:, 2]
+    f1 = np.mean([precision_recall_f1(_total(members))[:, 2] for members in _by_set(sweeps).values()], axis=0)
     kernel = np.exp(-(((THRESHOLDS[:, None] - THRESHOLDS) / _SMOOTHING) ** 2) / 2)
     return int(np.argmax(kernel @ f1 / kernel.sum(axis=1)))
 
