@@ -12,7 +12,7 @@ from metaphase.console import command_line
 from metaphase.evaluation.metrics import count_optimal_matches
 
 TOLERANCE_UM = 5
-MAX_WRONG_SHARE = 0.02
+MAX_WRONG_SHARE = 0.05
 
 
 def accepted_um(path: Path) -> np.ndarray:

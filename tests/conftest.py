@@ -28,9 +28,15 @@ def sample():
 
 
 @pytest.fixture(scope="session")
-def fluorescence(sample):
-    """The sample's nuclei, bright on a dark ground, from a 12-bit camera."""
-    dye = np.clip(170 - sample.pixels[..., 0].astype(float), 0, 80)
+def resting():
+    """Without mitoses, whose drawn chromosomes are not one nucleus."""
+    return draw_sample(900, 700, mitoses=0)
+
+
+@pytest.fixture(scope="session")
+def fluorescence(resting):
+    """The same nuclei, bright on a dark ground, from a 12-bit camera."""
+    dye = np.clip(170 - resting.pixels[..., 0].astype(float), 0, 80)
     return (100 + 30 * dye + np.random.default_rng(0).normal(0, 15, dye.shape)).astype(np.uint16)
 
 

@@ -82,7 +82,7 @@ def test_stroma_gives_almost_nothing(data, mitosis_detector):
         assert 0.4 < result.tissue_area_mm2 < 0.8
 
 
-@pytest.mark.parametrize(("name", "figure", "floor"), [("mitos14-frames", "f1", 0.58), ("patches", "recall", 0.7)])
+@pytest.mark.parametrize(("name", "figure", "floor"), [("mitos14-frames", "f1", 0.65), ("patches", "recall", 0.9)])
 def test_accuracy_on_val(name, figure, floor, data, tmp_path):
     folder = data / "mitosis" / name
     succeed("mitosis", folder / "images.csv", "--split", "val", "--out", tmp_path)

@@ -27,22 +27,23 @@ def test_each_cell_gives_its_maximum_unless_that_is_weak():
     assert find_centres(Posteriors(outside, centre), 0.7, 0.2).tolist() == [[0.5, 0.5, 0.75], [6.5, 0.5, 0.25]]
 
 
-def test_he_nuclei_are_found_and_summarised(sample, sample_file, tmp_path):
-    succeed("nuclei", sample_file, "--out", tmp_path / "out")
+def test_he_nuclei_are_found_and_summarised(resting, tmp_path):
+    resting.save(tmp_path / "sample.tif")
+    succeed("nuclei", tmp_path / "sample.tif", "--out", tmp_path / "out")
     found = summary(tmp_path / "out/sample")
     points = np.loadtxt(tmp_path / "out/sample/detections.csv", delimiter=",", skiprows=1)[:, :2]
-    assert_nearly_all(sample.nuclei, points)
+    assert_nearly_all(resting.nuclei, points)
     assert found["stain"] == "he"
     assert found["count_per_mm2"] == pytest.approx(len(points) / (900 * 700 * 0.25**2 / 1e6), rel=0.01)
-    np.testing.assert_array_equal(metaphase.detect_nuclei(sample.pixels, 0.25).points, points)
+    np.testing.assert_array_equal(metaphase.detect_nuclei(resting.pixels, 0.25).points, points)
 
 
 @pytest.mark.parametrize("tile_px", [32, 72])
-def test_a_nucleus_on_a_seam_counts_once(tile_px, sample, nuclei_detector):
+def test_a_nucleus_on_a_seam_counts_once(tile_px, resting, nuclei_detector):
     engine = OnnxEngine()
     engine.tile_px = tile_px
-    tiled = metaphase.NucleiDetector(device=engine).detect(sample.pixels, 0.25)
-    assert matches(nuclei_detector.detect(sample.pixels, 0.25).points, tiled.points, 8)[1:] == (0, 0)
+    tiled = metaphase.NucleiDetector(device=engine).detect(resting.pixels, 0.25)
+    assert matches(nuclei_detector.detect(resting.pixels, 0.25).points, tiled.points, 8)[1:] == (0, 0)
 
 
 FORMS = {
@@ -58,10 +59,10 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_fluorescence_is_recognised_in_any_form(form, sample, fluorescence, nuclei_detector):
+def test_fluorescence_is_recognised_in_any_form(form, resting, fluorescence, nuclei_detector):
     result = nuclei_detector.detect(FORMS[form](fluorescence), 0.25)
     assert result.summary["stain"] == "fluorescence"
-    assert_nearly_all(sample.nuclei, result.points, 0.04)
+    assert_nearly_all(resting.nuclei, result.points, 0.04)
 
 
 @pytest.mark.parametrize("place", [(0, 0), (301, 452), (699, 17)])
@@ -72,9 +73,9 @@ def test_a_hot_pixel_changes_nothing(place, fluorescence, nuclei_detector):
     assert matches(before.points, after.points, 4.1)[1:] == (0, 0)
 
 
-def test_a_few_nuclei_on_an_empty_field_are_found(sample, fluorescence, nuclei_detector):
+def test_a_few_nuclei_on_an_empty_field_are_found(resting, fluorescence, nuclei_detector):
     field = RANDOM.normal(100, 15, (3000, 3000)).astype(np.uint16)
-    for index, (x, y) in enumerate(sample.nuclei[5:8].astype(int)):
+    for index, (x, y) in enumerate(resting.nuclei[5:8].astype(int)):
         field[900 * index + 500 :][:48, 700:748] = fluorescence[y - 24 : y + 24, x - 24 : x + 24]
     assert matches([(724, 524), (724, 1424), (724, 2324)], nuclei_detector.detect(field, 0.25).points, 12) == (3, 0, 0)
 
@@ -120,7 +121,7 @@ def test_torch_agrees_with_the_tuned_path(device, frames, nuclei_detector):
     assert_nearly_all(reference.points, nuclei_detector.detect(frames[0], 0.2273).points, 0.08)
 
 
-@pytest.mark.parametrize(("name", "floor"), [("brca-m2c", 0.84), ("fluorescence", 0.84)])
+@pytest.mark.parametrize(("name", "floor"), [("brca-m2c", 0.865), ("fluorescence", 0.855)])
 def test_accuracy_on_val(name, floor, data, tmp_path):
     folder = data / "nuclei" / name
     succeed("nuclei", folder / "images.csv", "--split", "val", "--out", tmp_path)

@@ -55,6 +55,7 @@ EXACT = {
     "png-misnamed.jpg": lambda path: PIL.Image.fromarray(PIXELS).save(path, "PNG"),
     "Präparat 標本.mha": write_mha,
     "rgba.mha": lambda path: write_mha(path, OPAQUE, compress=False),
+    "16-bit.mha": lambda path: write_mha(path, WIDE * 257),
     "one-plane.mha": lambda path: write_mha(path, PIXELS[None], (1, 1, 1)),
 }
 LOSSY = {
@@ -158,6 +159,15 @@ def test_a_truncated_file_is_never_taken_for_a_whole_one(name, share, tmp_path_f
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
     with pytest.raises(ImageError, match=name):
         rgb(path)
+
+
+@pytest.mark.parametrize("name", ["one-plane.mha", "plain.png"])
+def test_damage_inside_a_compressed_stream_is_noticed(name, tmp_path):
+    EXACT[name](tmp_path / name)
+    content = (tmp_path / name).read_bytes()
+    (tmp_path / name).write_bytes(content[:5000] + bytes(500) + content[5500:])
+    with pytest.raises(ImageError, match=name):
+        rgb(tmp_path / name)
 
 
 def test_an_oversized_file_is_refused_from_its_header(tmp_path):

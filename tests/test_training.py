@@ -39,7 +39,7 @@ verify:
   stage: {variant: b1, crop_um: 12}
   phases:
     - {variant: b0, mining_rounds: 1, schedule: {steps: 70, batch: 24, learning_rate: 0.002}}
-    - {variant: b1, mining_rounds: 0, schedule: {steps: 10, batch: 24, learning_rate: 0.0001}}
+    - {variant: b1, mining_rounds: 0, schedule: {steps: 4, batch: 80, learning_rate: 0.0001}}
 """
 NUCLEI = "base: nuclei\nhe: {pretrained: null, schedule: {steps: 100, batch: 4}}\n"
 
@@ -148,8 +148,9 @@ def test_the_papers_unet_keeps_full_resolution():
 
 def settled(network):
     """Batch norms that have seen data, so that outputs depend on the input."""
-    for _ in range(30):
-        network(torch.randn(8, 3, 48, 48))
+    for module in network.modules():
+        module.momentum = 1
+    network(torch.rand(32, 3, 48, 48) * 4 - 2)
     return network.eval()
 
 

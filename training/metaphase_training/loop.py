@@ -50,8 +50,12 @@ class Objective(nn.Module):
 
     network: nn.Module
     betas = (0.9, 0.99)
+    largest_batch = math.inf  # that fits in memory; a larger one is taken in parts
 
-    def loss(self, step: int, batch: int) -> Tensor:
+    def before_step(self, step: int) -> None:
+        """A chance to change what is drawn."""
+
+    def loss(self, batch: int) -> Tensor:
         """Draw a batch with torch's random numbers, and return its loss."""
         raise NotImplementedError
 
@@ -95,13 +99,13 @@ def fit(objective: Objective, schedule: Schedule, run: Run, name: str) -> None:
         torch.manual_seed(run.seed * 1_000_003 + step)
         for group in optimiser.param_groups:
             group["lr"] = schedule.learning_rate * _rate(step, schedule.steps)
-        loss = objective.loss(step, schedule.batch)
+        objective.before_step(step)
         optimiser.zero_grad()
-        loss.backward()
+        loss = _backpropagate(objective, schedule.batch)
         nn.utils.clip_grad_norm_(objective.parameters(), 5.0)
         optimiser.step()
         average.update_parameters(objective.network)
-        losses.append(loss.detach())
+        losses.append(loss)
 
         done = step + 1
         report = done == schedule.steps or done % math.ceil(schedule.steps / _REPORTS) == 0
@@ -120,6 +124,16 @@ def fit(objective: Objective, schedule: Schedule, run: Run, name: str) -> None:
             saved_at = time.monotonic()
     objective.network.load_state_dict(selected.network.state_dict())
     objective.eval()
+
+
+def _backpropagate(objective: Objective, batch: int) -> Tensor:
+    parts = max(1, math.ceil(batch / objective.largest_batch))
+    losses = []
+    for _ in range(parts):
+        loss = objective.loss(math.ceil(batch / parts)) / parts
+        loss.backward()
+        losses.append(loss.detach())
+    return torch.stack(losses).sum()
 
 
 def _optimiser(objective: Objective, schedule: Schedule) -> torch.optim.Optimizer:

@@ -47,6 +47,7 @@ class Augmentation(Settings):
     colour: NonNegativeFloat = 1.0
     scale: NonNegativeFloat = 0.25
     paste: Probability = 0.5
+    ghosts: Probability = 0
 
 
 class NormaliseRecipe(Settings):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from pydantic import TypeAdapter
 
 from metaphase.annotations.dataset import LABELS
 from metaphase.bundles.runners import Device, choose_engine
@@ -18,7 +19,7 @@ from metaphase_training.errors import TrainingError
 from metaphase_training.loop import Run
 from metaphase_training.mitosis.pipeline import check_mitosis, train_mitosis
 from metaphase_training.nuclei.pipeline import check_nuclei, train_nuclei
-from metaphase_training.recipe import Recipe, load_recipe
+from metaphase_training.recipe import AnyRecipe, Recipe, load_recipe
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ def _claim(out: Path, settings: Recipe, splits: Splits) -> None:
     if path.exists():
         with reported_as(TrainingError, str(path)):
             stored = json.loads(path.read_bytes())
-            same = type(settings).model_validate(stored["recipe"]) == settings
+            same = TypeAdapter(AnyRecipe).validate_python(stored["recipe"]) == settings
         if not same or stored["train_labels_sha256"] != record["train_labels_sha256"]:
             raise TrainingError(f"{out}: holds a run with another recipe or other data; choose another --out")
     elif out.exists() and not all(is_hidden(entry, out) for entry in out.iterdir()):

@@ -1,48 +1,68 @@
-"""MetaImage (.mha), through SimpleITK."""
+"""MetaImage (.mha): lines of `key = value`, then the samples, plain or as one zlib stream.
 
-import os
-import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+Not through SimpleITK, which adds 250 MB to the container and returns garbage from a damaged stream without an error.
+"""
+
 from pathlib import Path
 
-import SimpleITK
+import numpy as np
 
 from metaphase.images.header import Header
 from metaphase.images.image import Raster
 
-_stderr_lock = threading.Lock()
+_TYPES = {
+    "UCHAR": "u1",
+    "CHAR": "i1",
+    "USHORT": "u2",
+    "SHORT": "i2",
+    "UINT": "u4",
+    "INT": "i4",
+    "FLOAT": "f4",
+    "DOUBLE": "f8",
+}
+_MAX_HEADER_LINES, _MAX_LINE_BYTES = 1000, 65536
+_MAX_CHANNELS = 64
 
 
 def read_header(path: Path) -> Header:
-    reader = SimpleITK.ImageFileReader()
-    reader.SetImageIO("MetaImageIO")
-    reader.SetFileName(str(path))
-    with _quiet_failure("its MetaImage header is damaged"):
-        reader.ReadImageInformation()
-    width, height, *planes = reader.GetSize()
+    fields, start = _read_fields(path)
+    width, height, *planes = map(int, fields["DimSize"].split())
+    channels = int(fields.get("ElementNumberOfChannels", 1))
+    code = _TYPES.get(fields["ElementType"].removeprefix("MET_").removesuffix("_ARRAY"))
     if any(count > 1 for count in planes):
         raise ValueError("it is a stack of images; save one plane")
+    if not code or channels > _MAX_CHANNELS or fields["ElementDataFile"].upper() != "LOCAL":
+        raise ValueError(
+            f"only samples in the file itself, in up to {_MAX_CHANNELS} channels of a usual type, are read"
+        )
+    flags = {key for key, value in fields.items() if value.lower() == "true"}
+    dtype = np.dtype((">" if flags & {"BinaryDataByteOrderMSB", "ElementByteOrderMSB"} else "<") + code)
+    size = height * width * channels * dtype.itemsize
 
     def decode() -> Raster:
-        with _quiet_failure("the file is truncated or damaged"):
-            pixels = SimpleITK.GetArrayFromImage(reader.Execute())
-        return Raster.from_array(pixels.reshape(height, width, -1))
+        data = np.fromfile(path, np.uint8, offset=start)
+        if "CompressedData" in flags:
+            import imagecodecs
 
-    return Header(width, height, decode, spacing_mm=reader.GetSpacing()[:2])
+            try:
+                data = np.frombuffer(imagecodecs.deflate_decode(data, out=size), np.uint8)
+            except imagecodecs.DeflateError as error:
+                raise ValueError("the file is truncated or damaged") from error
+        if len(data) < size:
+            raise ValueError("the file is truncated")
+        return Raster.from_array(data[:size].view(dtype).astype(code, copy=False).reshape(height, width, channels))
+
+    x, y, *_ = map(float, fields.get("ElementSpacing", fields.get("ElementSize", "1 1")).split())
+    return Header(width, height, decode, spacing_mm=(x, y))
 
 
-@contextmanager
-def _quiet_failure(cause: str) -> Iterator[None]:
-    """ITK prints its complaints from C++, past `sys.stderr`, and raises a message about its own source."""
-    with _stderr_lock, tempfile.TemporaryFile() as sink:
-        stderr = os.dup(2)
-        os.dup2(sink.fileno(), 2)
-        try:
-            yield
-        except RuntimeError as error:
-            raise ValueError(cause) from error
-        finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)
+def _read_fields(path: Path) -> tuple[dict[str, str], int]:
+    """The header, which ends with `ElementDataFile`, and where the samples start."""
+    fields = {}
+    with path.open("rb") as file:
+        for _line in range(_MAX_HEADER_LINES):
+            key, _, value = file.readline(_MAX_LINE_BYTES).decode("latin-1").partition("=")
+            fields[key.strip()] = value.strip()
+            if {"DimSize", "ElementType", "ElementDataFile"} <= fields.keys():
+                return fields, file.tell()
+    raise ValueError("its MetaImage header is truncated or damaged")

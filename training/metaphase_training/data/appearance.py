@@ -40,6 +40,13 @@ def reilluminate(images: Tensor, strength: float) -> Tensor:
     return (lit + haze + chance.normal(0.04 * strength)).clamp(0, 1)
 
 
+def add_ghosts(images: Tensor, mpp: float, share: float) -> Tensor:
+    """Fluorescence: behind some images, another one, dim and blurred like nuclei outside the focal plane."""
+    chance = per_image(images)
+    ghosts = blur(images.roll(1, 0), chance.uniform(0.2, 1.2, 1) / mpp) * chance.uniform(0.15, 0.45)
+    return torch.where(chance.happens(share), torch.maximum(images, ghosts), images)
+
+
 def empty_fields(like: Tensor, mpp: float, brightfield: bool) -> Tensor:
     """Images of nothing: a flat colour and noise; in brightfield mostly glass, with a speck or two strokes of ink."""
     chance = per_image(like)

@@ -30,10 +30,12 @@ class DetectorObjective(MiningObjective):
         super().__init__(build_network(recipe.stage), material, material.tissue[:0], run)
         self.recipe = recipe
 
-    def loss(self, step: int, batch: int) -> Tensor:
-        stage = self.recipe.stage
+    def before_step(self, step: int) -> None:
         if step in round_starts(self.recipe.schedule.steps, self.recipe.mining_rounds):
-            self.negatives += mine_with_detector(self.network, stage, self.material, self.run)
+            self.negatives += mine_with_detector(self.network, self.recipe.stage, self.material, self.run)
+
+    def loss(self, batch: int) -> Tensor:
+        stage = self.recipe.stage
         scenes, offsets = self.draw_scenes(batch)
         with self.run.mixed_precision():
             logits, deltas = self.network(as_levels(scenes))

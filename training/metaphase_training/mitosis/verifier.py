@@ -24,6 +24,8 @@ _FIGURE_SHARE = 0.35
 _OFF_CENTRE_UM = 1.0
 _LABEL_SMOOTHING = 0.02
 _ATYPICAL_WEIGHT = 0.3
+_BYTES_PER_CROP = 100e6  # B6's activations, with room to spare
+_CPU_BATCH = 64
 
 
 class VerifierObjective(MiningObjective):
@@ -35,12 +37,18 @@ class VerifierObjective(MiningObjective):
         )
         self.proposed, self.recipe, self.phase = proposed, recipe, phase
         self.side = recipe.stage.pixels(recipe.stage.crop_um)
+        on_gpu = run.device.type == "cuda"
+        self.largest_batch = (
+            torch.cuda.get_device_properties().total_memory // _BYTES_PER_CROP if on_gpu else _CPU_BATCH
+        )
         atypical_share = material.atypical.nanmean().nan_to_num(0.5).clamp(0.05, 0.95)
         self._atypical_odds = (1 - atypical_share) / atypical_share
 
-    def loss(self, step: int, batch: int) -> Tensor:
+    def before_step(self, step: int) -> None:
         if step in round_starts(self.phase.schedule.steps, self.phase.mining_rounds):
             self.negatives = self.proposed.with_total(1) + self._mine()
+
+    def loss(self, batch: int) -> Tensor:
         crops, figure = self.draw_crops(batch)
         # On a CPU, depthwise convolutions train twice as fast in float32.
         with self.run.mixed_precision() if crops.is_cuda else nullcontext():

@@ -27,7 +27,7 @@ def tune_thresholds(
     Recoloured images count as much as they did in training.
     """
 
-    def grid_figures(members: list[Example]) -> np.ndarray:
+    def grid_figures(members: Sequence[Example]) -> np.ndarray:
         counts = [_grid_counts(example, unet, stage) for example in track(members, "Validating", len(members))]
         return precision_recall_f1(np.sum(counts, axis=0))
 

@@ -10,7 +10,15 @@ from torch.nn.functional import avg_pool2d, cross_entropy, pad
 from metaphase.bundles.weights import save_network
 from metaphase.networks.build import build_network
 from metaphase.nuclei.centres import VoronoiClass
-from metaphase_training.data.appearance import as_levels, empty_fields, recompress, reilluminate, rescan, restain
+from metaphase_training.data.appearance import (
+    add_ghosts,
+    as_levels,
+    empty_fields,
+    recompress,
+    reilluminate,
+    rescan,
+    restain,
+)
 from metaphase_training.data.atlas import Atlas
 from metaphase_training.data.chance import Chance, per_image, pick
 from metaphase_training.data.geometry import random_views
@@ -35,7 +43,7 @@ class UNetObjective(Objective):
         self._image_weights = torch.tensor(_image_weights(train, recipe.borrowed), device=run.device)
         self._class_weights = torch.tensor(recipe.labels.class_weights, device=run.device)
 
-    def loss(self, step: int, batch: int) -> Tensor:
+    def loss(self, batch: int) -> Tensor:
         crops, labels = self.draw_crops(batch)
         with self.run.mixed_precision():
             logits = self.network(as_levels(crops))
@@ -50,7 +58,9 @@ class UNetObjective(Objective):
         if stage.stain == "he":
             crops = recompress(rescan(restain(crops, augmentation.colour), stage.mpp))
         else:
-            crops = rescan(reilluminate(crops, augmentation.colour), stage.mpp)
+            crops = rescan(
+                reilluminate(add_ghosts(crops, stage.mpp, augmentation.ghosts), augmentation.colour), stage.mpp
+            )
         empty = per_image(crops).happens(_EMPTY_SHARE)
         crops = torch.where(empty, empty_fields(crops, stage.mpp, brightfield=stage.stain == "he"), crops)
         background = torch.eye(len(VoronoiClass), device=crops.device)[VoronoiClass.BACKGROUND, :, None, None]

@@ -7,6 +7,7 @@ he: &paper
   stage: {encoder_stages: 4, decoder_channels: [256, 128, 64, 32, 16]}
   labels: {max_radius_um: null, class_weights: [1, 5, 1, 10]}
   borrowed: 0
+  augmentation: {ghosts: 0}
   crop_um: 128
   schedule: {steps: 10000, batch: 16, learning_rate: 0.001}
 

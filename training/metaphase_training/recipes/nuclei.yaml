@@ -25,6 +25,6 @@ fluorescence:
   stage: {stain: fluorescence, mpp: 0.5, encoder_stages: 2, decoder_channels: [64, 32]}
   pretrained: timm/resnet18.a1_in1k
   labels: {max_radius_um: 5, class_weights: [1, 3, 1, 5]}
-  schedule: {steps: 4000, batch: 64, learning_rate: 0.003}
-  augmentation: {colour: 0.55, scale: 0.45}
-  borrowed: 0.35
+  schedule: {steps: 5500, batch: 12, learning_rate: 0.002}
+  augmentation: {colour: 0.4, scale: 0.5, ghosts: 0.6}
+  borrowed: 0.45

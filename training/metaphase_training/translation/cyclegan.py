@@ -39,7 +39,7 @@ class CycleGan(Objective):
         self.critics = nn.ModuleDict({"source": _patch_critic(), "target": _patch_critic()})
         self._draw = draw
 
-    def loss(self, step: int, batch: int) -> Tensor:
+    def loss(self, batch: int) -> Tensor:
         return self.batch_loss(self._draw(batch))
 
     def batch_loss(self, drawn: TranslationBatch) -> Tensor:
