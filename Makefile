@@ -34,7 +34,7 @@ test-container:
 	container/test-from-scratch.sh
 
 benchmark: .venv/installed
-	.venv/bin/pip install --quiet --no-deps instanseg-torch==0.1.1 einops
+	.venv/bin/pip install --quiet instanseg-torch==0.1.1
 	.venv/bin/python benchmarks/speed.py "$(DATA)"
 
 accuracy: .venv/installed

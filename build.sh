@@ -36,7 +36,7 @@ if [ -n "$bundle" ]; then
   TASKS=("$bundle_task")
 fi
 find_engine
-[ "$ENGINE" != buildah ] || options+=(--layers --format docker)
+[ "$ENGINE" != buildah ] || options+=(--format docker)
 
 context=$(mktemp -d)
 trap 'rm -rf "$context"' EXIT
