@@ -40,17 +40,20 @@ def read_header(path: Path) -> Header:
     size = height * width * channels * dtype.itemsize
 
     def decode() -> Raster:
-        data = np.fromfile(path, np.uint8, offset=start)
+        with path.open("rb") as file:
+            file.seek(start)
+            data: bytes | bytearray = file.read()
         if "CompressedData" in flags:
             import imagecodecs
 
             try:
-                data = np.frombuffer(imagecodecs.deflate_decode(data, out=size), np.uint8)
+                data = imagecodecs.deflate_decode(data, out=size)
             except imagecodecs.DeflateError as error:
                 raise ValueError("the file is truncated or damaged") from error
         if len(data) < size:
             raise ValueError("the file is truncated")
-        return Raster.from_array(data[:size].view(dtype).astype(code, copy=False).reshape(height, width, channels))
+        samples = np.frombuffer(data, dtype, size // dtype.itemsize).astype(code, copy=False)
+        return Raster.from_array(samples.reshape(height, width, channels))
 
     x, y, *_ = map(float, fields.get("ElementSpacing", fields.get("ElementSize", "1 1")).split())
     return Header(width, height, decode, spacing_mm=(x, y))
