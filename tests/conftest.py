@@ -48,9 +48,9 @@ def sample_file(sample, tmp_path):
 
 @pytest.fixture(scope="session")
 def frames(data):
-    """Val frames from three cases, at 0.2273 µm/px."""
+    """The val frames, at 0.2273 µm/px."""
     folder = data / "mitosis/mitos14-frames/images"
-    paths = [path for case in ("H07", "H11", "H14") for path in sorted(folder.glob(f"{case}_*"))[:8]]
+    paths = [path for case in ("H07", "H11", "H14") for path in sorted(folder.glob(f"{case}_*"))]
     return [np.asarray(PIL.Image.open(path)) for path in paths]
 
 

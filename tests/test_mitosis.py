@@ -66,7 +66,7 @@ def test_torch_agrees_with_the_tuned_path(device, frames, on_frames):
         pytest.skip("no GPU")
     reference = metaphase.MitosisDetector(device=TorchEngine(device))
     differences = []
-    for frame, tuned in zip(frames[::2], on_frames[::2], strict=True):
+    for frame, tuned in zip(frames[::6], on_frames[::6], strict=True):
         candidates = reference.detect(frame, FRAME_MPP).candidates
         for x, y, score, *_ in tuned.table.tolist():
             distance = np.hypot(candidates["x_px"] - x, candidates["y_px"] - y)

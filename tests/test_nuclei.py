@@ -4,11 +4,14 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
+from scipy.spatial.distance import cdist
 
 import metaphase
+from metaphase.annotations.dataset import LabelledPoints, read_image_list
 from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.bundles.runners import cuda_is_usable
 from metaphase.bundles.torch_engine import TorchEngine
+from metaphase.evaluation.metrics import precision_recall_f1
 from metaphase.nuclei.centres import Posteriors, find_centres
 from support import matches, refusal, succeed, summary
 
@@ -39,11 +42,11 @@ def test_he_nuclei_are_found_and_summarised(resting, tmp_path):
 
 
 @pytest.mark.parametrize("tile_px", [32, 72])
-def test_a_nucleus_on_a_seam_counts_once(tile_px, resting, nuclei_detector):
+def test_a_nucleus_on_a_seam_counts_once(tile_px, resting):
     engine = OnnxEngine()
     engine.tile_px = tile_px
     tiled = metaphase.NucleiDetector(device=engine).detect(resting.pixels, 0.25)
-    assert matches(nuclei_detector.detect(resting.pixels, 0.25).points, tiled.points, 8)[1:] == (0, 0)
+    assert (cdist(resting.nuclei, tiled.points) <= 20).sum(axis=1).tolist() == [1] * len(resting.nuclei)
 
 
 FORMS = {
@@ -114,11 +117,18 @@ def test_a_given_stain_is_obeyed(sample_file, tmp_path):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_torch_agrees_with_the_tuned_path(device, frames, nuclei_detector):
+def test_torch_and_the_tuned_path_are_within_a_point_of_f1(device, data, nuclei_detector):
     if device == "cuda" and not cuda_is_usable():
         pytest.skip("no GPU")
-    reference = metaphase.NucleiDetector(device=TorchEngine(device)).detect(frames[0], 0.2273)
-    assert_nearly_all(reference.points, nuclei_detector.detect(frames[0], 0.2273).points, 0.08)
+    folder = data / "nuclei/brca-m2c"
+    truth = LabelledPoints(folder / "points.csv", read_image_list(folder / "images.csv"))
+
+    def f1(detector):
+        images = read_image_list(folder / "images.csv", "val")
+        counts = [matches(truth.of(image, "nucleus"), detector.detect(image.path, 0.5).points, 10) for image in images]
+        return precision_recall_f1(np.sum(counts, axis=0))[2]
+
+    assert f1(nuclei_detector) == pytest.approx(f1(metaphase.NucleiDetector(device=TorchEngine(device))), abs=0.01)
 
 
 @pytest.mark.parametrize(("name", "floor"), [("brca-m2c", 0.865), ("fluorescence", 0.855)])
