@@ -29,7 +29,8 @@ def search(tissue: Tissue, unet: Runner, stage: NucleiStage, tile_px: int) -> tu
         posteriors = Posteriors.from_logits(logits[0, :, top:bottom, left:right])
         found = find_centres(posteriors, stage.edge_threshold, stage.centre_threshold)
         xy = (found[:, :2] + start) * stride + tile.origin
-        return np.column_stack([xy, found[:, 2], ~tile.owns(xy, -seam)])[tile.owns(xy, seam)]
+        # The neighbour reports up to `seam` into this core, and its twin here may lie as far again.
+        return np.column_stack([xy, found[:, 2], ~tile.owns(xy, -2 * seam)])[tile.owns(xy, seam)]
 
     tiles = tissue.tiles(view, tile_px, MARGIN_PX, stage.coarsest_stride_px)
     found = np.concatenate([np.empty((0, 4)), *parallel_map(search_tile, tiles, "Finding nuclei")])
