@@ -43,3 +43,13 @@ def rgb(source, mpp=0.25):
 def matches(truth, found, radius_px):
     """Found, false and missed."""
     return tuple(count_optimal_matches(np.reshape(truth, (-1, 2)), found, radius_px).tolist())
+
+
+def settled(network):
+    """Batch norms that have seen data, so that outputs depend on the input."""
+    import torch
+
+    for module in network.modules():
+        module.momentum = 1
+    network(torch.rand(32, 3, 48, 48) * 4 - 2)
+    return network.eval()

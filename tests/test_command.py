@@ -57,7 +57,7 @@ def test_each_bad_file_gets_one_line_and_the_rest_go_on(sample, sample_file, tmp
     assert done.returncode == 1
     for line, (name, cause) in zip(done.stderr.splitlines(), causes.items(), strict=True):
         assert cause in line.split(name)[1]
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["sample"]
+    assert [path.name for path in (tmp_path / "out").glob("*/")] == ["sample"]
 
 
 def test_one_stem_never_overwrites_another_and_a_rerun_replaces_only_its_own(sample, tmp_path):
@@ -69,7 +69,7 @@ def test_one_stem_never_overwrites_another_and_a_rerun_replaces_only_its_own(sam
     (out / "x/notes.txt").write_text("mine")
     succeed("mitosis", second, first, first, "--out", out)
     succeed("nuclei", first, "--out", out)
-    owners = [(summary(folder)["source"], summary(folder)["task"]) for folder in out.iterdir()]
+    owners = [(summary(folder)["source"], summary(folder)["task"]) for folder in out.glob("*/")]
     assert sorted(owners) == sorted([(str(first), "mitosis"), (str(second), "mitosis"), (str(first), "nuclei")])
     assert (out / "x/notes.txt").read_text() == "mine"
 

@@ -7,7 +7,8 @@ import tifffile
 from scipy.spatial.distance import cdist
 
 import metaphase
-from metaphase.annotations.dataset import LabelledPoints, read_image_list
+from metaphase.annotations.dataset import read_image_list
+from metaphase.annotations.sets import open_set
 from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.bundles.runners import cuda_is_usable
 from metaphase.bundles.torch_engine import TorchEngine
@@ -121,11 +122,13 @@ def test_torch_and_the_tuned_path_are_within_a_point_of_f1(device, data, nuclei_
     if device == "cuda" and not cuda_is_usable():
         pytest.skip("no GPU")
     folder = data / "nuclei/brca-m2c"
-    truth = LabelledPoints(folder / "points.csv", read_image_list(folder / "images.csv"))
+    truth = open_set(folder).labels
 
     def f1(detector):
         images = read_image_list(folder / "images.csv", "val")
-        counts = [matches(truth.of(image, "nucleus"), detector.detect(image.path, 0.5).points, 10) for image in images]
+        counts = [
+            matches(truth[image.path].of("nucleus"), detector.detect(image.path, 0.5).points, 10) for image in images
+        ]
         return precision_recall_f1(np.sum(counts, axis=0))[2]
 
     assert f1(nuclei_detector) == pytest.approx(f1(metaphase.NucleiDetector(device=TorchEngine(device))), abs=0.01)

@@ -22,12 +22,15 @@ from metaphase_training.data.geometry import random_views
 from metaphase_training.data.sets import load_splits
 from metaphase_training.errors import TrainingError
 from metaphase_training.export import export_sharing_weights
+from metaphase_training.loop import Objective, fit
 from metaphase_training.mitosis.material import Material
 from metaphase_training.nuclei.voronoi import voronoi_labels
 from metaphase_training.pretrained import grow_efficientnet
-from metaphase_training.recipe import Source, VoronoiRecipe, load_recipe
+from metaphase_training.recipe import SHIPPED as RECIPES
+from metaphase_training.recipe import Schedule, Source, VoronoiRecipe, load_recipe
 from metaphase_training.run import train
-from support import COMMAND, matches, succeed
+from metaphase_training.setting import Run
+from support import COMMAND, matches, settled, succeed
 
 MITOSIS = """
 base: mitosis
@@ -129,7 +132,7 @@ def test_another_runs_folder_is_never_overwritten(trained, drawn):
 
 
 def test_no_held_out_case_is_trained_on(data):
-    splits = load_splits(data, load_recipe("mitosis").sources)
+    splits = load_splits(data, load_recipe("mitosis").sources, "mitosis")
     assert "H11" in {example.listed.case for example in splits.val}
     assert not {example.listed.case for example in splits.train} & {example.listed.case for example in splits.val}
 
@@ -141,17 +144,41 @@ def test_shipped_bundles_were_made_by_the_shipped_recipes(name):
     assert sum(path.stat().st_size for path in SHIPPED.glob("*/*")) <= 60e6
 
 
+@pytest.mark.parametrize("name", [path.stem for path in RECIPES.glob("*.yaml")])
+def test_every_shipped_recipe_loads_also_from_a_runs_record(name, tmp_path):
+    record = {"recipe": load_recipe(name).model_dump(mode="json"), "train_labels_sha256": ""}
+    (tmp_path / "recipe.json").write_text(json.dumps(record))
+    assert load_recipe(str(tmp_path / "recipe.json")) == load_recipe(name)
+
+
+class Worsening(Objective):
+    def __init__(self):
+        super().__init__()
+        self.network = torch.nn.Linear(1, 1, bias=False)
+
+    def loss(self, batch):
+        return -self.network.weight.sum()
+
+    def validate(self, network):
+        return -network.weight.item()
+
+
+def test_training_stops_early_and_a_version_1_checkpoint_resumes(tmp_path):
+    def steps_done(**settings):
+        fit(Worsening(), Schedule(batch=1, learning_rate=0.1, decay="none", **settings), run, "x")
+        return torch.load(run.checkpoints / "x.pt")["steps_done"]
+
+    run = Run(tmp_path, 0, torch.device("cpu"))
+    assert steps_done(steps=2, validations=1) == 2
+    state = torch.load(run.checkpoints / "x.pt")
+    released = "format_version", "steps_done", "objective", "average", "selected", "optimiser"
+    torch.save({key: state[key] for key in released}, run.checkpoints / "x.pt")
+    assert steps_done(steps=50, patience=3) == steps_done(steps=50, patience=3) == 15
+
+
 def test_the_papers_unet_keeps_full_resolution():
     network = build_network(load_recipe("nuclei-paper").he.stage).eval()
     assert network(torch.zeros(1, 64, 96, 3)).shape == (1, 4, 64, 96)
-
-
-def settled(network):
-    """Batch norms that have seen data, so that outputs depend on the input."""
-    for module in network.modules():
-        module.momentum = 1
-    network(torch.rand(32, 3, 48, 48) * 4 - 2)
-    return network.eval()
 
 
 @torch.no_grad()
@@ -171,9 +198,11 @@ def test_b6_grown_from_b0_gives_its_outputs_also_after_export(tmp_path):
     np.testing.assert_allclose(exported, load_network(tmp_path, stage)(crops), atol=1e-3)
 
 
-def test_labels_follow_pixels_through_any_view(drawn):
+def test_labels_follow_pixels_through_any_view(drawn, tmp_path):
     torch.manual_seed(0)
-    material = Material(load_splits(drawn, [Source(folder=".")]).train, None, 0.5, torch.device("cpu"))
+    material = Material(
+        load_splits(drawn, [Source(folder=".")], "mitosis").train, None, 0.5, Run(tmp_path, 0, torch.device("cpu"))
+    )
     sites, place = material.figures.draw(64), torch.rand(64, 2) * 16 - 8
     views = random_views(material.atlas, sites.image, sites.xy_um / 0.5, place, scale=0.3)
     offsets = material.offsets_to_figures(views, 64, 8)[:, :, 4, 4]  # this anchor is 4 px past the centre
@@ -182,9 +211,10 @@ def test_labels_follow_pixels_through_any_view(drawn):
     assert material.atlas.cut(views, 64)[torch.arange(64), 0, row, column].median() < 0.3  # dark chromosomes
 
 
-def test_an_upright_view_is_the_image_mirrored_at_its_edges():
+@pytest.mark.parametrize("memory_gb", [0, 1])
+def test_an_upright_view_is_the_image_mirrored_at_its_edges(memory_gb, tmp_path):
     image = np.random.default_rng(0).integers(0, 256, (10, 12, 3), np.uint8)
-    atlas = Atlas([image[:3], image], 1, torch.device("cpu"))
+    atlas = Atlas([image[:3], image], 1, Run(tmp_path, 0, torch.device("cpu"), memory_gb=memory_gb))
     crop = atlas.cut(atlas.upright_views(torch.tensor([1]), torch.tensor([[6.0, 5.0]])), 16)[0].permute(1, 2, 0)
     np.testing.assert_allclose(crop * 255, np.pad(image, ((3, 3), (2, 2), (0, 0)), "symmetric"), atol=1e-3)
 

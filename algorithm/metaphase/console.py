@@ -1,4 +1,4 @@
-"""How the command and the container report a failure: one line on stderr."""
+"""What the command and the container print: plain tables, and one line on stderr for a failure."""
 
 import sys
 from collections.abc import Iterator
@@ -9,6 +9,11 @@ from metaphase.errors import MetaphaseError, describe
 
 def complain(message: str) -> None:
     print("metaphase:", " ".join(message.splitlines()), file=sys.stderr)
+
+
+def aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 @contextmanager

@@ -1,10 +1,14 @@
 """Writing that leaves a whole file or none."""
 
+import hashlib
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+Text = str | Iterable[str]  # whole, or in pieces
 
 
 @contextmanager
@@ -17,7 +21,12 @@ def staged_file(path: Path) -> Iterator[Path]:
         staged.replace(path)
 
 
-def write_folder(folder: Path, texts: dict[str, str]) -> None:
+def write_text(path: Path, text: Text) -> None:
+    with staged_file(path) as staged:
+        _write(staged, text)
+
+
+def write_folder(folder: Path, texts: Mapping[str, Text]) -> None:
     """Write all of `texts`, by file name, into `folder`. Files of other names stay.
 
     The last file marks the folder as whole: while old files are being replaced, it is absent.
@@ -25,17 +34,25 @@ def write_folder(folder: Path, texts: dict[str, str]) -> None:
     folder = folder.resolve()
     replacing = folder.is_dir()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder if replacing else folder.parent, prefix=".partial-") as scratch:
+    prefix = f".partial-{hashlib.sha256(os.fsencode(folder.name)).hexdigest()[:12]}-"
+    for killed in [*folder.parent.glob(f"{prefix}*"), *folder.glob(f"{prefix}*")]:
+        shutil.rmtree(killed, ignore_errors=True)
+    with TemporaryDirectory(dir=folder if replacing else folder.parent, prefix=prefix) as scratch:
         staged = Path(scratch, "files")
         staged.mkdir()
         for name, text in texts.items():
-            (staged / name).write_text(text, encoding="utf-8", newline="")
+            _write(staged / name, text)
         if not replacing:
             staged.rename(folder)
             return
         (folder / list(texts)[-1]).unlink(missing_ok=True)
         for name in texts:
             (staged / name).replace(folder / name)
+
+
+def _write(path: Path, text: Text) -> None:
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        file.writelines([text] if isinstance(text, str) else text)
 
 
 def is_hidden(path: Path, below: Path) -> bool:

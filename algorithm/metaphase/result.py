@@ -8,14 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from metaphase.annotations.asap import asap_text
 from metaphase.annotations.geojson import geojson_text
 from metaphase.annotations.points import points_text
-from metaphase.files import write_folder
+from metaphase.files import Text, write_folder
+from metaphase.report.page import report_text
 from metaphase.version import VERSION
 
 FORMAT_VERSION = 1
 SUMMARY_FILE, DETECTIONS_FILE, CANDIDATES_FILE = "summary.json", "detections.csv", "candidates.csv"
+REPORT_FILE, _GEOJSON_FILE, _ASAP_FILE = "report.html", "detections.geojson", "detections.xml"
 POINT_NAMES = {"mitosis": "mitotic figure", "nuclei": "nucleus"}
+
+
+def result_files(task: str) -> list[str]:
+    candidates = [CANDIDATES_FILE] if task == "mitosis" else []
+    return [DETECTIONS_FILE, *candidates, _GEOJSON_FILE, _ASAP_FILE, REPORT_FILE, SUMMARY_FILE]
 
 
 def make_table(xy: np.ndarray, score: np.ndarray, **other_scores: np.ndarray) -> np.ndarray:
@@ -45,6 +53,9 @@ class Result:
     model: str
     device: str
     details: dict[str, Any] = field(default_factory=dict)  # what only one task has to say
+    region: str | None = None  # the file of outlines that the work was limited to
+    bounds_origin_px: tuple[int, int] = (0, 0)
+    report: dict[str, Any] | None = field(default=None, repr=False)  # what the review page shows
 
     @property
     def table(self) -> np.ndarray:
@@ -81,6 +92,8 @@ class Result:
             "mpp_y": round(self.mpp_xy[1], 6),
             "width_px": self.size_px[0],
             "height_px": self.size_px[1],
+            "bounds_origin_px": list(self.bounds_origin_px),
+            "region": self.region,
             "threshold": self.threshold,
             **self.details,
             "model": self.model,
@@ -90,10 +103,13 @@ class Result:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the result's files into `folder`: all of them, or none."""
-        texts = {
+        name = POINT_NAMES[self.task]
+        texts: dict[str, Text] = {
             DETECTIONS_FILE: points_text(self.table),
-            **({CANDIDATES_FILE: points_text(self.candidates)} if self.task == "mitosis" else {}),
-            "detections.geojson": geojson_text(self.table, POINT_NAMES[self.task]),
+            CANDIDATES_FILE: points_text(self.candidates),
+            _GEOJSON_FILE: geojson_text(self.table, name, self.bounds_origin_px),
+            _ASAP_FILE: asap_text(self.table, name),
+            **({REPORT_FILE: report_text(self.summary, self.report)} if self.report else {}),
             SUMMARY_FILE: json.dumps(self.summary, indent=2) + "\n",
         }
-        write_folder(Path(folder), texts)
+        write_folder(Path(folder), {file: texts[file] for file in result_files(self.task) if file in texts})

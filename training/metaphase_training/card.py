@@ -6,7 +6,7 @@ from pathlib import Path
 
 from metaphase.bundles.bundle import DESCRIPTION_FILE
 from metaphase.bundles.description import Description
-from metaphase.files import write_folder
+from metaphase.files import write_text
 from metaphase.version import VERSION
 from metaphase_training.data.sets import Splits
 
@@ -18,7 +18,8 @@ def finish_bundle(folder: Path, description: Description, figures: dict, card: s
         "MODEL_CARD.md": card,
         DESCRIPTION_FILE: description.model_dump_json(indent=2) + "\n",
     }
-    write_folder(folder, texts)
+    for name, text in texts.items():
+        write_text(folder / name, text)
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -53,6 +54,17 @@ Pretrained weights: {_plain(origins)}.
 ## Figures on val
 
 {figures}
+"""
+
+
+def imported_card(name: str, imported: dict[str, bool]) -> str:
+    rows = [(role, "imported" if own else "the shipped mitosis bundle's") for role, own in imported.items()]
+    return f"""# Model card: {_plain(name)}
+
+**For research use only.** This is not a medical device. metaphase {VERSION} imported these networks. It does not know
+their data or its terms, and has not measured them.
+
+{markdown_table(("stage", "network"), rows)}
 """
 
 

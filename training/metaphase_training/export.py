@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,17 +15,39 @@ from onnx import helper, numpy_helper
 from safetensors.numpy import load_file
 
 from metaphase.bundles.bundle import graph_path, weights_path
-from metaphase.bundles.description import Stage
+from metaphase.bundles.description import Stage, VerifyStage
 from metaphase.bundles.weights import SCALE_SUFFIX, load_network
 from metaphase.files import staged_file
+from metaphase.mitosis.normalise import colour_statistics
 
 CALIBRATION_IMAGES, CALIBRATION_PX = 96, 192
+IMAGE_AXES = {1: "height", 2: "width"}
 _OPSET = 18
 Axes = dict[int, str]
 
 
 def export_float(folder: Path, stage: Stage, inputs: Sequence[np.ndarray], free_axes: Sequence[Axes]) -> None:
     _save(_trace(load_network(folder, stage), inputs, free_axes), graph_path(folder, stage))
+
+
+def export_colour_generator(folder: Path, stage: Stage) -> None:
+    inputs = np.zeros((1, 2, 3), np.float32), colour_statistics(np.zeros((1, 3), np.uint8))[None]
+    export_float(folder, stage, inputs, [{1: "colours"}, {}])
+
+
+def export_pixel_network(folder: Path, stage: Stage) -> None:
+    """In float32. A verifier takes batches of one size of crop, and the others one image of any size."""
+    if isinstance(stage, VerifyStage):
+        side = stage.pixels(stage.crop_um)
+        export_float(folder, stage, [np.zeros((2, side, side, 3), np.uint8)], [{0: "batch"}])
+    else:
+        export_float(folder, stage, [np.zeros((1, 288, 416, 3), np.uint8)], [IMAGE_AXES])
+
+
+def copy_stage(source: Path, folder: Path, stage: Stage) -> None:
+    for path in (weights_path, graph_path):
+        with staged_file(path(folder, stage)) as staged:
+            shutil.copyfile(path(source, stage), staged)
 
 
 def export_int8(folder: Path, stage: Stage, samples: Sequence[np.ndarray]) -> None:
@@ -34,7 +57,7 @@ def export_int8(folder: Path, stage: Stage, samples: Sequence[np.ndarray]) -> No
     """
     from onnxruntime import quantization
 
-    model = _trace(load_network(folder, stage), [np.stack([samples[0]] * 2)], [{0: "batch", 1: "height", 2: "width"}])
+    model = _trace(load_network(folder, stage), [np.stack([samples[0]] * 2)], [{0: "batch"} | IMAGE_AXES])
     name, outputs = model.graph.input[0].name, {output.name for output in model.graph.output}
 
     class Samples(quantization.CalibrationDataReader):

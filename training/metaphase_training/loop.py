@@ -3,8 +3,8 @@
 import logging
 import math
 import time
+from contextlib import closing
 from copy import deepcopy
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -15,34 +15,16 @@ from metaphase.errors import reported_as
 from metaphase.files import staged_file
 from metaphase.progress import track
 from metaphase_training.errors import TrainingError
+from metaphase_training.logs import Board
 from metaphase_training.recipe import Schedule
+from metaphase_training.setting import Run
 
 log = logging.getLogger(__name__)
 
 CHECKPOINT_VERSION = 1
 _WARM_UP_SHARE = 0.05
 _AVERAGED_SHARE = 0.1
-_REPORTS = 10
-
-
-@dataclass(frozen=True)
-class Run:
-    out: Path
-    seed: int
-    device: torch.device
-    checkpoint_seconds: float = 60
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.out / "checkpoints"
-
-    def mixed_precision(self) -> torch.autocast:
-        """bfloat16 where the hardware has it; emulated, it is slower than float32."""
-        if self.device.type == "cuda":
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
-        else:
-            native = torch.cpu._is_avx512_bf16_supported()
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=native)
+_LOGGED_STEPS = 20
 
 
 class Objective(nn.Module):
@@ -63,9 +45,20 @@ class Objective(nn.Module):
         """A score on val, higher for better, to select the model by. Without one, the last is kept."""
         return None
 
+    def pictures(self) -> Tensor | None:
+        """Samples for the log, N × RGB × height × width, 0 to 1."""
+        return None
+
+    def optimiser(self, schedule: Schedule) -> torch.optim.Optimizer:
+        groups = [
+            {"params": [p for p in self.parameters() if p.ndim > 1], "weight_decay": schedule.weight_decay},
+            {"params": [p for p in self.parameters() if p.ndim <= 1], "weight_decay": 0},
+        ]
+        return torch.optim.AdamW(groups, betas=self.betas, fused=next(self.parameters()).is_cuda or None)
+
 
 class _Selected(nn.Module):
-    """The best averaged network so far."""
+    """The best network so far."""
 
     score: Tensor
 
@@ -74,56 +67,84 @@ class _Selected(nn.Module):
         self.network = deepcopy(network)
         self.register_buffer("score", torch.tensor(-math.inf))
 
-    def offer(self, network: nn.Module, score: float | None) -> None:
-        if score is None or score >= self.score:
+    def offer(self, network: nn.Module, score: float | None) -> bool:
+        if taken := score is None or bool(score >= self.score):
             self.network.load_state_dict(network.state_dict())
             self.score.fill_(-math.inf if score is None else score)
+        return taken
 
 
 def fit(objective: Objective, schedule: Schedule, run: Run, name: str) -> None:
     """Train, or go on from checkpoint `name`. `objective.network` ends as its best running average."""
     objective.to(run.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    decay = 1 - 1 / max(1, _AVERAGED_SHARE * schedule.steps)
+    decay = 1 - 1 / max(1, _AVERAGED_SHARE * schedule.steps * schedule.steadied)
     average = AveragedModel(objective.network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True)
-    optimiser = _optimiser(objective, schedule)
+    optimiser = objective.optimiser(schedule)
     path = run.checkpoints / f"{name}.pt"
     selected = _Selected(objective.network)
     parts = {"objective": objective, "average": average, "selected": selected, "optimiser": optimiser}
-    first = _restore(path, parts) if path.exists() else 0
+    first, stale = _restore(path, parts) if path.exists() else (0, 0)
     if first:
         log.info("%s: resuming after step %d of %d", name, first, schedule.steps)
 
     saved_at, losses = time.monotonic(), []
-    for step in track(range(first, schedule.steps), f"Training: {name}", schedule.steps - first):
-        # Each step has its own seed, so a resumed run draws what an unbroken one would.
-        torch.manual_seed(run.seed * 1_000_003 + step)
-        for group in optimiser.param_groups:
-            group["lr"] = schedule.learning_rate * _rate(step, schedule.steps)
-        objective.before_step(step)
-        optimiser.zero_grad()
-        loss = _backpropagate(objective, schedule.batch)
-        nn.utils.clip_grad_norm_(objective.parameters(), 5.0)
-        optimiser.step()
-        average.update_parameters(objective.network)
-        losses.append(loss)
-
-        done = step + 1
-        report = done == schedule.steps or done % math.ceil(schedule.steps / _REPORTS) == 0
-        checkpoint = done == schedule.steps or time.monotonic() - saved_at > run.checkpoint_seconds
-        if (report or checkpoint) and not loss.isfinite():
-            raise TrainingError(f"{name}: the loss is not finite at step {done}; lower the learning rate")
-        if report:
-            selected.offer(average.module, score := objective.validate(average.module.eval()))
-            scored = "" if score is None else f", val {score:.4f}"
-            log.info("%s: step %d of %d, loss %.4f%s", name, done, schedule.steps, torch.stack(losses).mean(), scored)
-            losses.clear()
-        if checkpoint:
-            state = {key: part.state_dict() for key, part in parts.items()}  # type: ignore[attr-defined]
-            with staged_file(path) as staged:
-                torch.save({"format_version": CHECKPOINT_VERSION, "steps_done": done, **state}, staged)
-            saved_at = time.monotonic()
+    with closing(Board(None if run.rank else run.out / "logs" / name, first)) as board:
+        for done in track(range(first + 1, schedule.steps + 1), f"Training: {name}", schedule.steps - first):
+            if stale == schedule.patience:
+                log.info("%s: stopped early, after step %d", name, done - 1)
+                break
+            losses.append(loss := _take_step(objective, optimiser, schedule, run, done - 1))
+            average.update_parameters(objective.network)
+            last = done == schedule.steps
+            report = last or done % math.ceil(schedule.steps / schedule.validations) == 0
+            if (report or done % _LOGGED_STEPS == 0) and not loss.isfinite():
+                raise TrainingError(f"{name}: the loss is not finite at step {done}; lower the learning rate")
+            if report or done % _LOGGED_STEPS == 0:
+                board.scalars(done, loss=loss.item(), learning_rate=optimiser.param_groups[0]["lr"])
+            if report:
+                if (score := objective.validate(average.module.eval())) is not None:
+                    score = run.mean(torch.tensor(score, dtype=torch.float64, device=run.device)).item()
+                stale = 0 if selected.offer(average.module, score) else stale + 1
+                scored = "" if score is None else f", val {score:.4f}"
+                log.info(
+                    "%s: step %d of %d, loss %.4f%s", name, done, schedule.steps, torch.stack(losses).mean(), scored
+                )
+                losses.clear()
+                board.scalars(done, val=score)
+                with torch.no_grad():
+                    board.pictures(done, objective.pictures())
+            due = last or stale == schedule.patience or time.monotonic() - saved_at > run.checkpoint_seconds
+            if due and not run.rank and loss.isfinite():
+                state = {key: part.state_dict() for key, part in parts.items()}  # type: ignore[attr-defined]
+                with staged_file(path) as staged:
+                    torch.save(
+                        {"format_version": CHECKPOINT_VERSION, "steps_done": done, "stale": stale, **state}, staged
+                    )
+                saved_at = time.monotonic()
     objective.network.load_state_dict(selected.network.state_dict())
     objective.eval()
+    run.wait_for_all()
+
+
+def _take_step(
+    objective: Objective, optimiser: torch.optim.Optimizer, schedule: Schedule, run: Run, step: int
+) -> Tensor:
+    # Each step has its own seed, so a resumed run draws what an unbroken one would.
+    torch.manual_seed((run.seed * 1_000_003 + step) * run.processes + run.rank)
+    for group in optimiser.param_groups:
+        group["lr"] = schedule.learning_rate * _rate(step, schedule)
+    objective.before_step(step)
+    optimiser.zero_grad()
+    loss = _backpropagate(objective, math.ceil(schedule.batch / run.processes))
+    # Batch norms' statistics too, so that every process holds the same model and one checkpoint resumes them all.
+    statistics = [
+        buffer for name, buffer in objective.named_buffers() if name.endswith(("running_mean", "running_var"))
+    ]
+    run.average_in_place([loss, *statistics, *(p.grad for p in objective.parameters() if p.grad is not None)])
+    if schedule.steadied:
+        nn.utils.clip_grad_norm_(objective.parameters(), 5.0)
+    optimiser.step()
+    return loss
 
 
 def _backpropagate(objective: Objective, batch: int) -> Tensor:
@@ -136,24 +157,21 @@ def _backpropagate(objective: Objective, batch: int) -> Tensor:
     return torch.stack(losses).sum()
 
 
-def _optimiser(objective: Objective, schedule: Schedule) -> torch.optim.Optimizer:
-    groups = [
-        {"params": [p for p in objective.parameters() if p.ndim > 1], "weight_decay": schedule.weight_decay},
-        {"params": [p for p in objective.parameters() if p.ndim <= 1], "weight_decay": 0},
-    ]
-    return torch.optim.AdamW(groups, betas=objective.betas, fused=next(objective.parameters()).is_cuda or None)
+def _rate(step: int, schedule: Schedule) -> float:
+    steps, cosine = schedule.steps, schedule.decay == "cosine"
+    rising = min(1, (step + 1) / (schedule.warm_up_steps or (_WARM_UP_SHARE * steps if cosine else 1)))
+    if cosine:
+        return rising * (1 + math.cos(math.pi * step / steps)) / 2
+    return rising * (min(1, 2 * (1 - step / steps)) if schedule.decay == "second-half" else 1)
 
 
-def _rate(step: int, steps: int) -> float:
-    return min(1, (step + 1) / (_WARM_UP_SHARE * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
-
-
-def _restore(path: Path, parts: dict) -> int:
+def _restore(path: Path, parts: dict) -> tuple[int, int]:
+    """The steps done, and the validations since the best."""
     with reported_as(TrainingError, f"{path}: cannot be resumed"):
         state = torch.load(path, map_location="cpu", weights_only=True)
         for key, part in parts.items():
             part.load_state_dict(state[key])
-        return state["steps_done"]
+        return state["steps_done"], state.get("stale", 0)
 
 
 def round_starts(steps: int, rounds: int) -> set[int]:

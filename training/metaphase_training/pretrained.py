@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from metaphase.errors import reported_as
+from metaphase.networks.efficientnet import build_efficientnet
 from metaphase_training.errors import TrainingError
 
 _STEM_AND_HEAD = {"conv_stem": "_conv_stem", "bn1": "_bn0", "conv_head": "_conv_head", "bn2": "_bn1"}
@@ -25,9 +26,9 @@ _LATER_STAGES = _SHARED | {
 
 
 def fetch(source: str) -> Path:
-    """`source` is a safetensors file, or a model on Hugging Face."""
+    """`source` is a file, or a model on Hugging Face."""
     with reported_as(TrainingError, f"{source}: cannot get these pretrained weights"):
-        if source.endswith(".safetensors"):
+        if source.endswith((".safetensors", ".pkl", ".pth")):
             return Path(source).resolve(strict=True)
         os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
         from huggingface_hub import hf_hub_download
@@ -41,8 +42,12 @@ def load_resnet(backbone: nn.Module, source: str) -> None:
         backbone.load_state_dict({name: weights[name] for name in backbone.state_dict()})
 
 
-def load_efficientnet(network: Any, source: str) -> None:
-    """Everything but the classifier."""
+def load_efficientnet(network: Any, source: str, smaller_variant: str | None = None) -> None:
+    """Everything but the classifier. If `source` is of a smaller variant, `network` is grown from it."""
+    if smaller_variant:
+        load_efficientnet(small := build_efficientnet(smaller_variant, network._fc.out_features), source)
+        grow_efficientnet(small, network)
+        return
     with reported_as(TrainingError, f"{source}: does not fit the first phase's EfficientNet"):
         weights = load_file(fetch(source))
         blocks = sorted({tuple(map(int, name.split(".")[1:3])) for name in weights if name.startswith("blocks.")})

@@ -5,13 +5,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from metaphase.annotations.table import Row, read_table
+from metaphase.annotations.labels import Labels, gathered
+from metaphase.annotations.table import Row, read_point_rows, read_table
 from metaphase.errors import TableError
 
 IMAGES_FILE, POINTS_FILE = "images.csv", "points.csv"
-LABELS = ("mitosis", "lookalike", "nucleus")
 
 
 @dataclass(frozen=True)
@@ -38,33 +36,37 @@ def read_image_list(path: Path, split: str | None = None) -> list[ListedImage]:
         )
         if images.setdefault(image.path, image).row.cells != row.cells:
             raise row.error(f"{row.text('file')} is also on line {images[image.path].row.line}, with other values")
-    chosen = [image for image in images.values() if split is None or image.split == split.lower()]
+    return in_split(list(images.values()), split, path)
+
+
+def in_split(images: list[ListedImage], split: str | None, path: Path) -> list[ListedImage]:
+    chosen = [image for image in images if split is None or image.split == split.lower()]
     if not chosen:
-        splits = ", ".join(sorted({image.split for image in images.values() if image.split})) or "none"
-        raise TableError(f"{path}: lists no image" + (f" in split {split!r}; its splits: {splits}" if split else ""))
+        splits = ", ".join(sorted({image.split for image in images if image.split})) or "none"
+        raise TableError(
+            f"{path}: lists no image to use" + (f" in split {split!r}; its splits: {splits}" if split else "")
+        )
     return chosen
 
 
-class LabelledPoints:
-    """The points of a `points.csv`, each of which belongs to one of `images`."""
-
-    def __init__(self, path: Path, images: list[ListedImage]) -> None:
-        listed = {image.path for image in images}
-        self._points: defaultdict[tuple[Path, str], list[tuple[float, float]]] = defaultdict(list)
-        for row in read_table(path, ("file", "x", "y", "label")):
-            image, label = _listed_path(row), row.text("label").lower()
-            if image not in listed:
-                raise row.error(f"{row.text('file')} is not in the list of images")
-            if label not in LABELS:
-                raise row.error(f"the label {row.text('label')!r} is not one of {', '.join(LABELS)}")
-            self._points[image, label].append((row.number("x"), row.number("y")))
-
-    @property
-    def labels(self) -> set[str]:
-        return {label for _, label in self._points}
-
-    def of(self, image: ListedImage, label: str) -> np.ndarray:
-        return np.array(self._points.get((image.path, label), [])).reshape(-1, 2)
+def read_point_list(path: Path, images: list[ListedImage], all_listed: bool = True) -> dict[Path, Labels]:
+    """The points of a `points.csv`, by image. Unless `images` is the whole list, a file's name is enough."""
+    listed, namesakes = {image.path for image in images}, defaultdict(list)
+    for image in [] if all_listed else images:
+        for name in (image.path.name, image.path.stem):
+            namesakes[name].append(image.path)
+    owners: dict[str, Path] = {}
+    points = defaultdict(list)
+    for row, label, xy in read_point_rows(path, "file"):
+        if (text := row.text("file")) not in owners:
+            named = _listed_path(row)
+            if named not in listed and all_listed:
+                raise row.error(f"{text} is not in the list of images")
+            if named not in listed and len(namesakes[named.name]) > 1:
+                raise row.error(f"several images are named {named.name}; give the path from this table")
+            owners[text] = named if named in listed else next(iter(namesakes[named.name]), named)
+        points[owners[text]].append((label, xy))
+    return {image: gathered(own) for image, own in points.items()}
 
 
 def _listed_path(row: Row) -> Path:

@@ -1,22 +1,27 @@
 """Points as GeoJSON, with the properties that QuPath reads."""
 
 import json
+from collections.abc import Iterator
 
 import numpy as np
 
+from metaphase.annotations.points import formatted_rows
 
-def geojson_text(table: np.ndarray, name: str) -> str:
-    score_names = (table.dtype.names or ())[2:]
-    features = [
-        {
-            "type": "Feature",
-            "geometry": {"type": "Point", "coordinates": [x, y]},
-            "properties": {
-                "objectType": "annotation",
-                "classification": {"name": name},
-                "measurements": dict(zip(score_names, scores, strict=True)),
-            },
-        }
-        for x, y, *scores in table.tolist()
-    ]
-    return json.dumps({"type": "FeatureCollection", "features": features}) + "\n"
+
+def geojson_text(table: np.ndarray, name: str, bounds_origin: tuple[int, int]) -> Iterator[str]:
+    """QuPath shows only the scanned part of a slide, and counts from its corner."""
+    moved = table.copy()
+    for column, origin in zip(("x_px", "y_px"), bounds_origin, strict=True):
+        moved[column] = np.round(table[column] - origin, 2)
+    feature = {
+        "type": "Feature",
+        "geometry": {"type": "Point", "coordinates": [None, None]},
+        "properties": {
+            "objectType": "annotation",
+            "classification": {"name": name},
+            "measurements": dict.fromkeys((table.dtype.names or ())[2:]),
+        },
+    }
+    yield '{"type": "FeatureCollection", "features": ['
+    yield from formatted_rows(moved, json.dumps(feature).replace("null", "%r"), ", ")
+    yield "]}\n"

@@ -6,41 +6,54 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
+from metaphase.annotations.labels import Labels, gathered
+from metaphase.annotations.table import read_table
 from metaphase.errors import TableError, reported_as
 
-_FIGURE_CATEGORY = 1  # 2 is a look-alike
-_UNLABELLED_IDS = range(151, 201)  # the Leica GT450 scans: listed, but nobody looked for figures in them
+_CATEGORIES = {1: "mitosis", 2: "lookalike"}
+_SCANNERS = ("Hamamatsu XR", "Hamamatsu S360", "Aperio CS2", "Leica GT450")  # of 50 images each, from id 1
+_UNLABELLED_IDS = range(151, 201)  # listed, but nobody looked for figures in them
+_SLIDES_FILE = "datasets_xvalidation.csv"
 
 
 @dataclass(frozen=True)
 class MidogImage:
+    number: int
     stem: str
     domain: str
-    figures_px: np.ndarray | None  # None if the image was never labelled
+    labels: Labels | None  # None if the image was never labelled
+
+    @property
+    def scanner(self) -> str | None:
+        return _SCANNERS[(self.number - 1) // 50] if 1 <= self.number <= 200 else None
 
 
 def read_midog(path: Path) -> list[MidogImage]:
     with reported_as(TableError, f"{path}: not MIDOG's annotation JSON"):
         content = json.loads(path.read_bytes())
-        boxes: dict[int, list] = {image["id"]: [] for image in content["images"]}
+        points: dict[int, list] = {image["id"]: [] for image in content["images"]}
         for annotation in content["annotations"]:
-            if annotation["category_id"] == _FIGURE_CATEGORY:
-                boxes[annotation["image_id"]].append(annotation["bbox"])
-        annotated = {annotation["image_id"] for annotation in content["annotations"]}
+            points[annotation["image_id"]].append((_CATEGORIES[annotation["category_id"]], _centre(annotation["bbox"])))
         return [
             MidogImage(
+                image["id"],
                 PureWindowsPath(image["file_name"]).stem,
                 image.get("tumor_type") or "unnamed",
-                _centres(boxes[image["id"]])
-                if image["id"] in annotated or image["id"] not in _UNLABELLED_IDS
-                else None,
+                gathered(points[image["id"]]) if points[image["id"]] or image["id"] not in _UNLABELLED_IDS else None,
             )
             for image in content["images"]
         ]
 
 
-def _centres(boxes: list) -> np.ndarray:
-    corners = np.array(boxes, float).reshape(len(boxes), 2, 2)
-    if not (corners[:, 1] > corners[:, 0]).all():
+def read_midog_slides(annotations: Path) -> dict[int, str]:
+    """MIDOG++'s own split by image id, if its table lies beside the JSON or one folder up."""
+    tables = [path for folder in annotations.absolute().parents[:2] if (path := folder / _SLIDES_FILE).is_file()]
+    rows = read_table(tables[0], ("slide", "dataset")) if tables else []
+    return {int(row.number("slide")): row.text("dataset").lower() for row in rows}
+
+
+def _centre(box: list) -> np.ndarray:
+    corners = np.array(box, float).reshape(2, 2)
+    if not (corners[1] > corners[0]).all():
         raise ValueError("a bbox is not x1, y1, x2, y2; COCO's x, y, width, height would be misread")
-    return corners.mean(axis=1)
+    return corners.mean(axis=0)

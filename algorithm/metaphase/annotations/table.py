@@ -4,13 +4,22 @@ import csv
 import io
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from metaphase.annotations.labels import LABELS, meaning
 from metaphase.errors import TableError, reported_as
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 20
+_SYNONYMS = {"filename": "file", "file_name": "file", "image": "file", "x_px": "x", "y_px": "y", "class": "label"}
+_NUMBERS_ONLY = re.compile(r"""[\d\s.,;|"+eE-]*""")
 _GROUPED_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
@@ -36,31 +45,65 @@ class Row:
         return value
 
     def error(self, cause: str) -> TableError:
-        return TableError(f"{self.path}, line {self.line}: {cause}")
+        return TableError(f"{self.path}, line {self.line}: {cause}" if self.line else f"{self.path}: {cause}")
 
 
 def read_table(path: Path, required: tuple[str, ...]) -> list[Row]:
     """The rows below the first line that names every `required` column. Column names become lower case."""
     with reported_as(TableError, f"{path}: cannot be read"):
-        text = path.read_text(encoding="utf-8-sig")
-        for separator in _SEPARATORS:
-            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-            for _, cells in zip(range(_MAX_TITLE_ROWS), reader, strict=False):
-                header = [cell.strip().lower() for cell in cells]
-                if set(required) <= set(header):
-                    return _rows(path, header, [(reader.line_num, cells) for cells in reader])
+        for header, reader in _possible_headers(path.read_text(encoding="utf-8-sig")):
+            if set(required) <= set(header):
+                return _rows(path, header, [(reader.line_num, cells) for cells in reader])
     raise TableError(f"{path}: no header line names the columns {', '.join(required)}")
+
+
+def table_columns(path: Path, required: tuple[str, ...]) -> list[str]:
+    """The header that `read_table` would use; empty if there is none."""
+    with reported_as(TableError, f"{path}: cannot be read"):
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        return next((header for header, _ in _possible_headers(text) if set(required) <= set(header)), [])
+
+
+def read_headless_table(path: Path) -> list[Row] | None:
+    """Rows of numbers alone, in columns named 1, 2 and 3. None if there are words, as in a header."""
+    with reported_as(TableError, f"{path}: cannot be read"):
+        text = path.read_text(encoding="utf-8-sig")
+        if not _NUMBERS_ONLY.fullmatch(text):
+            return None
+        separator = next((separator for separator in _SEPARATORS[::-1] if separator in text), ",")
+        return _rows(path, ["1", "2", "3"], list(enumerate(csv.reader(io.StringIO(text), delimiter=separator), 1)))
+
+
+def read_point_rows(path: Path, *also_required: str) -> Iterator[tuple[Row, str, np.ndarray]]:
+    """Each row with its label, which is empty where the table has no such column, and its position."""
+    for row in read_table(path, (*also_required, "x", "y")):
+        label = meaning(row.text("label"))
+        if "label" in row.cells and label not in LABELS:
+            raise row.error(f"the label {label!r} is not one of {', '.join(LABELS)}")
+        yield row, label, np.array([row.number("x"), row.number("y")])
+
+
+def _possible_headers(text: str) -> Iterator[tuple[list[str], Any]]:
+    for separator in _SEPARATORS:
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        for _, cells in zip(range(_MAX_TITLE_ROWS), reader, strict=False):
+            yield _column_names(cells), reader
+
+
+def _column_names(cells: list[str]) -> list[str]:
+    names = [cell.strip().lower() for cell in cells]
+    return [name if _SYNONYMS.get(name) in names else _SYNONYMS.get(name, name) for name in names]
 
 
 def _rows(path: Path, header: list[str], lines: list[tuple[int, list[str]]]) -> list[Row]:
     if repeated := {name for name in header if name and header.count(name) > 1}:
         raise TableError(f"{path}: more than one column is named {min(repeated)}")
-    rows = []
+    rows, repeats = [], {header[0], *_SYNONYMS}
     for line, untrimmed in lines:
         cells = [cell.strip() for cell in untrimmed]
-        row = Row(path, line, dict(zip(header, cells, strict=False)))
+        row = Row(path, line, dict(zip(header, cells + [""] * len(header), strict=False)))
         if any(cells[len(header) :]):
             raise row.error("it has more cells than the header; a decimal comma needs quotes or another separator")
-        if any(cells) and [cell.lower() for cell in cells] != header:
+        if any(cells) and (cells[0].lower() not in repeats or _column_names(cells) != header):
             rows.append(row)
     return rows

@@ -29,15 +29,20 @@ def graph_path(folder: Path, stage: Stage) -> Path:
     return folder / f"{stage.name}.onnx"
 
 
-def open_bundle(model: str | os.PathLike[str], kind: type[D]) -> Bundle[D]:
+def find_bundle(model: str | os.PathLike[str]) -> Path:
     """`model` is a shipped bundle's name, or a bundle's folder. `./mitosis` means the folder."""
     shipped = sorted(path.parent.name for path in SHIPPED.glob(f"*/{DESCRIPTION_FILE}"))
     folder = SHIPPED / model if model in shipped else Path(model)
-    path = folder / DESCRIPTION_FILE
-    if not path.is_file():
+    if not (folder / DESCRIPTION_FILE).is_file():
         raise BundleError(
             f"{model}: not a folder with a {DESCRIPTION_FILE}, nor a shipped model ({', '.join(shipped)})"
         )
+    return folder
+
+
+def open_bundle(model: str | os.PathLike[str], kind: type[D]) -> Bundle[D]:
+    folder = find_bundle(model)
+    path = folder / DESCRIPTION_FILE
     with reported_as(BundleError, str(path)):
         content = json.loads(path.read_bytes())
         if content.get("format_version", 0) > FORMAT_VERSION:

@@ -4,9 +4,11 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+Levels = float | tuple[float, float, float]  # for all of red, green and blue, or for each
+Spread = PositiveFloat | tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 Stain = Literal["he", "fluorescence"]
 EfficientNetVariant = Literal["b0", "b1", "b2", "b3", "b4", "b5", "b6", "b7"]
 
@@ -29,8 +31,8 @@ class PixelStage(Stage):
     """A network that takes 8-bit RGB, N × height × width × 3, and standardises it itself."""
 
     mpp: PositiveFloat
-    pixel_mean: float = 128.0
-    pixel_std: PositiveFloat = 64.0
+    pixel_mean: Levels = 128.0
+    pixel_std: Spread = 64.0
 
     def pixels(self, length_um: float) -> int:
         return round(length_um / self.mpp)
@@ -43,31 +45,78 @@ class NormaliseStage(Stage):
     width: PositiveInt = 32
 
 
+class GeneratorStage(PixelStage):
+    """A convolutional CycleGAN generator: RGB levels in, and out."""
+
+    network: Literal["residual", "resnet"] = "residual"
+    width: PositiveInt = 16
+    blocks: PositiveInt = 2
+    pixel_mean: Levels = 127.5
+    pixel_std: Spread = 127.5
+
+
+class RedrawStage(GeneratorStage):
+    """Normalisation by a generator that draws the whole image anew."""
+
+    role = "normalise"
+    network: Literal["resnet"] = "resnet"
+    target: str
+    tile_px: int = Field(1024, ge=64)
+
+
+class RepairStage(GeneratorStage):
+    role = "repair"
+
+
+class MixtureStage(Stage):
+    role = "mixture"
+    network: Literal["dcgmm"] = "dcgmm"
+    mpp: PositiveFloat
+    classes: int = Field(4, ge=2)
+    width: PositiveInt = 8
+
+
+class StainNormalisation(Settings):
+    mixture: MixtureStage
+    repair: RepairStage
+
+
 class AnchorLevel(Settings):
-    """Square anchors, centred in the cells of one pyramid level."""
+    """The anchors of one pyramid level: each aspect ratio of the first size, then of the next."""
 
     stride_um: PositiveFloat
     sizes_um: tuple[PositiveFloat, ...] = Field(min_length=1)
+    aspect_ratios: tuple[PositiveFloat, ...] = Field((1.0,), min_length=1)  # height over width
+    offset: Probability = 0.5  # of a stride, from the cell's corner
 
 
 class ProposeStage(PixelStage):
     role = "propose"
-    network: Literal["retinanet-resnet18"] = "retinanet-resnet18"
+    network: Literal["retinanet-resnet18", "retinanet-resnet50-fpn"] = "retinanet-resnet18"
     channels: PositiveInt = 64
     head_convolutions: PositiveInt = 2
+    stride_in_1x1: bool = False  # as in the ResNet-50 of detectron2's model zoo
     classes: tuple[str, ...] = Field(("mitosis",), min_length=1)
     anchors: tuple[AnchorLevel, ...] = Field(min_length=1)
+    tile_px: int | None = Field(None, ge=128)  # without it, whatever suits the device
+    max_overlap: Probability | None = None  # of two boxes of one class, as intersection over union
     min_distance_um: PositiveFloat = 10.0
     min_score: Probability = 0.05
     second_look_um: NonNegativeFloat = 48.0  # the crop in which candidates are scored again; 0 for none
+
+    @property
+    def multiple_px(self) -> int:
+        """Of the sides of an input."""
+        return 16 if self.network == "retinanet-resnet18" else 32
 
 
 class VerifyStage(PixelStage):
     role = "verify"
     network: Literal["efficientnet"] = "efficientnet"
     variant: EfficientNetVariant = "b6"
+    padding: Literal["timm", "tensorflow"] = "timm"  # the second is efficientnet-pytorch's own
     crop_um: PositiveFloat
-    outputs: tuple[Literal["mitosis"], Literal["atypical"]] = ("mitosis", "atypical")
+    outputs: tuple[Literal["mitosis"], Literal["atypical"]] | tuple[Literal["mitosis"]] = ("mitosis", "atypical")
 
 
 class NucleiStage(PixelStage):
@@ -118,9 +167,9 @@ class Scoring(Settings):
 
 class MitosisDescription(Description):
     task: Literal["mitosis"] = "mitosis"
-    normalise: NormaliseStage | None
+    normalise: NormaliseStage | RedrawStage | None
     propose: ProposeStage
-    verify: VerifyStage
+    verify: VerifyStage | None
     scoring: Scoring
     threshold: Probability
 
@@ -131,8 +180,9 @@ class MitosisDescription(Description):
 
 class NucleiDescription(Description):
     task: Literal["nuclei"] = "nuclei"
+    normalise: StainNormalisation | None = None  # for H&E
     stages: tuple[NucleiStage, ...] = Field(min_length=1)
 
     @property
     def networks(self) -> tuple[Stage, ...]:
-        return self.stages
+        return (self.normalise.mixture, self.normalise.repair, *self.stages) if self.normalise else self.stages

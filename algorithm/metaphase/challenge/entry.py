@@ -21,7 +21,7 @@ def main() -> None:
     options = _parser().parse_args()
     with command_line():
         kind = MitosisDetector if options.task == "mitosis" else NucleiDetector
-        detector = kind(_uploaded_bundle(options.model_folder) or options.task)
+        detector = kind(_uploaded_bundle(options.model_folder) or options.task, report=False)
         print(
             f"{options.task} with the model {detector.bundle.description.name}, on {detector.engine.name}", flush=True
         )

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from metaphase.annotations.grand_challenge import OUTPUT_FILES, REJECTED_NAME, multiple_points_text
-from metaphase.cohort import folder_names
+from metaphase.cohort.folders import folder_names
 from metaphase.console import complain
 from metaphase.detector import Detector
 from metaphase.errors import MetaphaseError, reported_as

@@ -47,8 +47,8 @@ def evaluate_submission(output: Path, annotations: Path, year: int, image_folder
     for stem, path in _result_files(output, list(files or listed)).items():
         if stem not in listed:
             raise MetaphaseError(f"{path}: {annotations} lists no image named {stem}")
-        if (figures := listed[stem].figures_px) is not None:
-            truth = figures * _spacing_um(stem, files, image_folder, mpp)
+        if labels := listed[stem].labels:
+            truth = labels.of("mitosis") * _spacing_um(stem, files, image_folder, mpp)
             matches.append(_match(listed[stem], truth, _checked_points(path, year), year))
     if not matches:
         raise MetaphaseError(
@@ -58,7 +58,7 @@ def evaluate_submission(output: Path, annotations: Path, year: int, image_folder
     def figures_of(members: Sequence) -> dict:
         return summarise(members, with_ap=year >= 2022) | ({"froc": _froc(members)} if year >= 2025 else {})
 
-    not_run = sum(image.figures_px is not None for image in listed.values()) - len(matches)
+    not_run = sum(image.labels is not None for image in listed.values()) - len(matches)
     return {"task": "mitosis", "year": year, "not_run": not_run, **by_domain(matches, figures_of)}
 
 

@@ -8,11 +8,12 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from metaphase.annotations.dataset import IMAGES_FILE, POINTS_FILE, LabelledPoints, ListedImage, read_image_list
+from metaphase.annotations.dataset import ListedImage, in_split
+from metaphase.annotations.labels import LABELS, TASK_LABELS, Labels
 from metaphase.annotations.points import read_points
-from metaphase.annotations.table import read_table
-from metaphase.cohort import result_owner
-from metaphase.errors import MetaphaseError, TableError
+from metaphase.annotations.sets import open_set
+from metaphase.cohort.folders import result_owner
+from metaphase.errors import MetaphaseError
 from metaphase.evaluation.metrics import (
     ImageMatch,
     by_domain,
@@ -22,39 +23,30 @@ from metaphase.evaluation.metrics import (
     summarise,
 )
 from metaphase.images.header import checked_mpp
+from metaphase.images.outlines import points_within
 from metaphase.progress import track
 from metaphase.result import CANDIDATES_FILE, DETECTIONS_FILE, SUMMARY_FILE
 
-_LABEL = {"mitosis": "mitosis", "nuclei": "nucleus"}
 
-
-def evaluate_run(predictions: Path, truth: Path, split: str | None = None) -> dict:
-    """Figures for all images together, and for each domain. Every listed image must have a result."""
-    image_list, point_list = _truth_files(truth)
-    listed = read_image_list(image_list)
-    images, points = read_image_list(image_list, split), LabelledPoints(point_list, listed)
+def evaluate_run(predictions: Path, truth: Path, split: str | None = None, images: Path | None = None) -> dict:
+    """Figures for all images together, and for each domain. Every labelled image must have a result."""
+    found = open_set(truth, images)
     owners = {path.parent: result_owner(path.parent) for path in sorted(predictions.glob(f"*/{DETECTIONS_FILE}"))}
     if not owners:
         raise MetaphaseError(f"{predictions}: holds no results; give the folder that was --out")
-    task = _task(points.labels, {owner[1] for owner in owners.values() if owner}, predictions)
+    task = _task(found.names, {owner[1] for owner in owners.values() if owner}, predictions)
+    labels = found.for_task(task).labels
+    scored = in_split([image for image in found.images if image.path in labels], split, truth)
     sources = {folder: owner and owner[0] for folder, owner in owners.items() if not owner or owner[1] in (task, None)}
 
     matches = []
-    for image, folder in track(_result_folders(images, listed, sources, predictions), "Scoring", len(images)):
-        matches.append(_match(image, folder, points.of(image, _LABEL[task]), task))
+    for image, folder in track(_result_folders(scored, found.images, sources, predictions), "Scoring", len(scored)):
+        matches.append(_match(image, folder, labels[image.path], task))
     return {"task": task, **by_domain(matches, partial(summarise, with_ap=task == "mitosis"))}
 
 
-def _truth_files(truth: Path) -> tuple[Path, Path]:
-    if truth.is_dir():
-        return truth / IMAGES_FILE, truth / POINTS_FILE
-    if "x" in next((row.cells for row in read_table(truth, ("file",))), ("x",)):
-        return truth.with_name(IMAGES_FILE), truth
-    return truth, truth.with_name(POINTS_FILE)
-
-
 def _task(labels: set[str], ran: set[str | None], predictions: Path) -> str:
-    labelled = {"nuclei" if label == "nucleus" else "mitosis" for label in labels} or set(_LABEL)
+    labelled = {"nuclei" if label == "nucleus" else "mitosis" for label in labels & set(LABELS)} or set(TASK_LABELS)
     possible = labelled & ((ran - {None}) or labelled)
     if not possible:
         raise MetaphaseError(f"{predictions}: these are not results for {min(labelled)}, which the truth labels")
@@ -64,16 +56,16 @@ def _task(labels: set[str], ran: set[str | None], predictions: Path) -> str:
 def _result_folders(
     images: list[ListedImage], listed: list[ListedImage], sources: dict[Path, str | None], predictions: Path
 ) -> list[tuple[ListedImage, Path]]:
-    """By the image's full path; for a run made elsewhere, by its stem if nothing else has that stem."""
+    """By the image's full path; for a run made elsewhere, by its folder and stem, or its stem, if those are unique."""
     by_path = {source: folder for folder, source in sources.items()}
-    by_stem = defaultdict(list)
+    by_name = defaultdict(list)
     for folder, source in sources.items():
-        by_stem[PurePath(source.replace("\\", "/")).stem if source else folder.name].append(folder)
-    uses = Counter(image.path.stem for image in listed)
+        for name in _names(PurePath(source.replace("\\", "/"))) if source else [folder.name]:
+            by_name[name].append(folder)
+    uses = Counter(name for image in listed for name in _names(image.path))
     found, missing = [], []
     for image in images:
-        namesakes = by_stem[image.path.stem]
-        only = namesakes[0] if len(namesakes) == uses[image.path.stem] == 1 else None
+        only = next((by_name[name][0] for name in _names(image.path) if len(by_name[name]) == uses[name] == 1), None)
         if result := by_path.get(os.path.realpath(image.path), only):
             found.append((image, result))
         else:
@@ -86,13 +78,20 @@ def _result_folders(
     return found
 
 
-def _match(image: ListedImage, folder: Path, truth_px: np.ndarray, task: str) -> ImageMatch:
+def _names(path: PurePath) -> list[str]:
+    return [f"{path.parent.name}/{path.stem}", path.stem]
+
+
+def _match(image: ListedImage, folder: Path, labels: Labels, task: str) -> ImageMatch:
+    def labelled(points: np.ndarray) -> np.ndarray:
+        return points if labels.outline is None else points[points_within(labels.outline, points[:, :2])]
+
     mpp = _pixel_size(image, folder)
-    truth, accepted = truth_px * mpp, read_points(folder / DETECTIONS_FILE)
+    truth, accepted = labelled(labels.of(TASK_LABELS[task])) * mpp, labelled(read_points(folder / DETECTIONS_FILE))
     if task == "nuclei":
         counts = count_optimal_matches(truth, accepted[:, :2] * mpp)
         return ImageMatch(image.case, image.domain, counts, np.empty(0), np.empty(0, bool))
-    ranked = read_points(folder / CANDIDATES_FILE) if (folder / CANDIDATES_FILE).exists() else accepted
+    ranked = labelled(read_points(folder / CANDIDATES_FILE)) if (folder / CANDIDATES_FILE).exists() else accepted
     counts = count_greedy_matches(truth, accepted[:, :2] * mpp)
     return ImageMatch(
         image.case, image.domain, counts, ranked[:, 2], ranked_hits(truth, ranked[:, :2] * mpp, ranked[:, 2])
@@ -106,6 +105,4 @@ def _pixel_size(image: ListedImage, folder: Path) -> tuple[float, float]:
         summary = json.loads((folder / SUMMARY_FILE).read_bytes())
         return summary["mpp_x"], summary["mpp_y"]
     except (OSError, ValueError, KeyError) as error:
-        raise TableError(
-            f"{image.row.path}, line {image.row.line}: no mpp here, nor in {folder / SUMMARY_FILE}"
-        ) from error
+        raise image.row.error(f"no mpp here, nor in {folder / SUMMARY_FILE}") from error

@@ -1,5 +1,7 @@
 """`metaphase evaluate`'s figures as plain text."""
 
+from metaphase.console import aligned
+
 _TITLES = {"precision": "precision", "recall": "recall", "f1": "F1", "ap": "AP", "froc": "FROC"}
 _COUNTS = {
     "images": "images",
@@ -15,14 +17,12 @@ def figures_table(figures: dict) -> str:
     rows = [["", *_COUNTS.values(), *(_TITLES[name] for name in ratios)]]
     for title, found in [("pooled", figures["pooled"]), *figures["domains"].items()]:
         rows.append([title, *(str(found[name]) for name in _COUNTS), *(_ratio(found, name) for name in ratios)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     notes = ["In brackets: 95% interval from resampling cases; a single case has none."]
     if "year" in figures:
         notes.append(
             f"By the rules of MIDOG {figures['year']}. Labelled images without a result: {figures['not_run']}."
         )
-    return "\n".join([*lines, "", *notes])
+    return "\n".join([aligned(rows), "", *notes])
 
 
 def _ratio(found: dict, name: str) -> str:

@@ -19,6 +19,7 @@ class Header:
     spacing_mm: Pair | None = None  # as grand-challenge.org reads it, however implausible
     described_mpp: Pair | None = None  # from a vendor's or an editor's own metadata
     max_pixels: int = MAX_DECODED_PIXELS
+    bounds_origin: tuple[int, int] = (0, 0)
 
     @property
     def stated_mpp(self) -> Pair | None:

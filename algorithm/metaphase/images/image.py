@@ -16,7 +16,19 @@ Pair = tuple[float, float]
 MAX_DECODED_PIXELS = 2**30
 MAX_STREAMED_PIXELS = 2**36
 
+MAX_AREA_MM2 = 6000  # a double-width slide has 3,750
+
 _DEPTH_PROBE_PX = 8192
+_LEVEL_SLACK = 1.05  # scanners' 20× is a little coarser than 0.5 µm/px
+_ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Level:
+    """A smaller copy in a pyramid."""
+
+    raster: "Raster"
+    shrink: Pair  # full-resolution pixels for each of its own, along x and y
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,7 @@ class Raster:
     axes: str = "YXC"  # a letter for each dimension: Y, X, C, or "-" for one of length 1
     alpha: Alpha = "none"
     channel_names: tuple[str, ...] = ()  # for separately acquired channels; empty for grey and RGB
+    levels: tuple[Level, ...] = ()  # finest first
 
     @classmethod
     def from_array(cls, array: np.ndarray) -> "Raster":
@@ -40,9 +53,9 @@ class Raster:
     def length(self, axis: str) -> int:
         return self.samples.shape[self.axes.index(axis)] if axis in self.axes else 1
 
-    def read(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
+    def read(self, left: int, top: int, right: int, bottom: int, channels: slice = _ALL) -> np.ndarray:
         """A region, as height × width × channels."""
-        picks = {"Y": slice(top, bottom), "X": slice(left, right), "C": slice(None), "-": 0}
+        picks = {"Y": slice(top, bottom), "X": slice(left, right), "C": channels, "-": 0}
         region = np.asarray(self.samples[tuple(picks[axis] for axis in self.axes)])
         kept = self.axes.replace("-", "")
         return np.atleast_3d(region.transpose([kept.index(axis) for axis in "YXC" if axis in kept]))
@@ -53,6 +66,7 @@ class Image:
     name: str
     raster: Raster
     mpp: Pair  # µm per pixel along x and y
+    bounds_origin: tuple[int, int] = (0, 0)  # where the scanned part of a slide begins
 
     @property
     def width(self) -> int:
@@ -63,12 +77,27 @@ class Image:
         return self.raster.length("Y")
 
     @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
+    @property
     def colour_channels(self) -> int:
         return self.raster.length("C") - (self.raster.alpha != "none")
 
-    def read(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
+    def level_for(self, mpp: float) -> "Image":
+        """The smallest copy in its pyramid that is fine enough for `mpp`."""
+        return next((level for level in self._levels[::-1] if max(level.mpp) <= _LEVEL_SLACK * mpp), self)
+
+    @cached_property
+    def _levels(self) -> list["Image"]:
+        x, y = self.mpp
+        return [
+            Image(self.name, level.raster, (x * level.shrink[0], y * level.shrink[1])) for level in self.raster.levels
+        ]
+
+    def read(self, left: int, top: int, right: int, bottom: int, channels: slice = _ALL) -> np.ndarray:
         with reported_as(ImageError, f"{self.name}: cannot be decoded"):
-            return self.raster.read(left, top, right, bottom)
+            return self.raster.read(left, top, right, bottom, channels)
 
     def read_rgb(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
         """A region as 8-bit RGB, with anything transparent blended onto white."""

@@ -8,18 +8,49 @@ import numpy as np
 from metaphase.errors import ImageError, PixelSizeError, reported_as
 from metaphase.files import is_hidden
 from metaphase.images.header import Header, checked_mpp
-from metaphase.images.image import Image, Raster
+from metaphase.images.image import MAX_AREA_MM2, Image, Pair, Raster
 
 ImageSource = str | os.PathLike[str] | np.ndarray | Image
 
 ARRAY_NAME = "<array>"
-IMAGE_SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".mha", ".svs", ".btf")
+_SLIDE_SUFFIXES = (".mrxs", ".vms", ".vmu", ".svslide", ".czi", ".dcm")  # not TIFF inside
+_TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".svs", ".ndpi", ".scn", ".bif", ".avs")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".mha", *_TIFF_SUFFIXES, *_SLIDE_SUFFIXES)
+_DICOM_MARK = slice(128, 132)
 
 
 def find_images(folder: Path) -> list[Path]:
-    """Every image in `folder` and below it."""
+    """Every image in `folder` and below it. A slide of several files counts once."""
     named_like_images = (path for path in folder.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
-    return sorted(path for path in named_like_images if not path.is_dir() and not is_hidden(path, folder))
+    paths = sorted(path for path in named_like_images if not path.is_dir() and not is_hidden(path, folder))
+    parts = {part for path in paths if path.suffix.lower() in (".vms", ".vmu") for part in slide_parts(path)}
+    return [path for path in one_for_each_slide(paths) if path not in parts]
+
+
+def one_for_each_slide(paths: list[Path]) -> list[Path]:
+    """Without the further files of a DICOM series."""
+    slides: dict[tuple[Path, str], Path] = {}
+    for path in paths:
+        if path.suffix.lower() == ".dcm":
+            from metaphase.images.slide import dicom_series
+
+            slides.setdefault((path.parent, dicom_series(path)), path)
+        else:
+            slides[path.parent, path.name] = path
+    return list(slides.values())
+
+
+def slide_parts(path: Path) -> list[Path]:
+    """The other files that may hold a slide's pixels."""
+    match path.suffix.lower():
+        case ".mrxs":
+            return sorted(path.with_suffix("").glob("*"))
+        case ".dcm":
+            return sorted(other for other in path.parent.iterdir() if other.suffix == path.suffix and other != path)
+        case ".vms" | ".vmu":
+            named = {line.partition("=")[2].strip() for line in path.read_text(errors="replace").splitlines()}
+            return sorted(other for other in path.parent.iterdir() if other.name in named)
+    return []
 
 
 def open_image(source: ImageSource, mpp: float | None = None) -> Image:
@@ -38,32 +69,46 @@ def read_header(path: Path) -> Header:
     """The format is told from the content, since files are often misnamed."""
     with reported_as(ImageError, f"{path}: cannot be read"):
         with path.open("rb") as file:
-            start = file.read(8)
-        if start.startswith((b"II", b"MM")):
+            start = file.read(_DICOM_MARK.stop)
+        is_slide = bool(start) and (path.suffix.lower() in _SLIDE_SUFFIXES or start[_DICOM_MARK] == b"DICM")
+        if start.startswith((b"II", b"MM")) and not is_slide:
             from metaphase.images import tiff
 
-            return tiff.read_header(path)
+            if header := tiff.read_header(path):
+                return header
+            is_slide = True
+        if is_slide:
+            from metaphase.images import slide
+
+            return slide.read_header(path)
         if start.startswith((b"\x89PNG", b"\xff\xd8")):
             from metaphase.images import pictures
 
-            return pictures.read_png_header(path) if b"PNG" in start else pictures.read_jpeg_header(path)
+            return pictures.read_png_header(path) if b"PNG" in start[:4] else pictures.read_jpeg_header(path)
         if start and path.suffix.lower() == ".mha":
             from metaphase.images import metaimage
 
             return metaimage.read_header(path)
-        raise ValueError("it is not a TIFF, PNG, JPEG or MHA image" if start else "the file is empty")
+        raise ValueError("it is not a TIFF, PNG, JPEG or MHA image, nor a slide" if start else "the file is empty")
 
 
 def decode_image(path: Path, header: Header, mpp: float | None) -> Image:
     if header.width * header.height > header.max_pixels:
         raise ImageError(
             f"{path}: {header.width} × {header.height} px is over the limit of {header.max_pixels:,} pixels "
-            "for this kind of file; tiled TIFF has the highest limit"
+            "for this kind of file; slides and tiled TIFF have the highest limit"
         )
+    size = pixel_size(path, header, mpp)
+    if (area := header.width * header.height * size[0] * size[1] / 1e6) > MAX_AREA_MM2:
+        raise ImageError(f"{path}: its {area:,.0f} mm² are over the limit of {MAX_AREA_MM2:,}; check its pixel size")
+    with reported_as(ImageError, f"{path}: cannot be decoded"):
+        return Image(str(path), header.decode(), size, header.bounds_origin)
+
+
+def pixel_size(path: Path, header: Header, mpp: float | None) -> Pair:
     size = header.believable_mpp if mpp is None else checked_mpp(mpp, str(path))
     if size is None:
         stated = header.stated_mpp
         cause = f"its pixel size of {stated[0]:.4g} µm is not believable" if stated else "it states no pixel size"
         raise PixelSizeError(f"{path}: {cause}; give the µm per pixel with --mpp (about 0.25 for a 40× scan)")
-    with reported_as(ImageError, f"{path}: cannot be decoded"):
-        return Image(str(path), header.decode(), size)
+    return size

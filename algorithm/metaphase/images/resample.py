@@ -28,9 +28,10 @@ class Resampled:
 
     def read(self, left: float, top: float, width: int, height: int) -> np.ndarray:
         """8-bit RGB of a region, which may start between pixels. Past its edges the image is mirrored."""
-        x = _Span(left, width, self.scale[0], self.image.width)
-        y = _Span(top, height, self.scale[1], self.image.height)
-        pixels = self.image.read_rgb(x.start, y.start, x.stop, y.stop)
+        level = self.image.level_for(self.mpp)
+        x = _Span(left, width, self.mpp / level.mpp[0], level.width)
+        y = _Span(top, height, self.mpp / level.mpp[1], level.height)
+        pixels = level.read_rgb(x.start, y.start, x.stop, y.stop)
         if x.bin > 1 or y.bin > 1:
             ragged = (-pixels.shape[0] % y.bin, -pixels.shape[1] % x.bin)
             if any(ragged):

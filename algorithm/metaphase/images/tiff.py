@@ -2,6 +2,7 @@
 
 import logging
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -11,13 +12,14 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
 from metaphase.images.header import MM_PER_INCH, Header
-from metaphase.images.image import MAX_DECODED_PIXELS, MAX_STREAMED_PIXELS, Alpha, Pair, Raster
+from metaphase.images.image import MAX_DECODED_PIXELS, MAX_STREAMED_PIXELS, Alpha, Level, Pair, Raster
+from metaphase.images.tiled import TiledLevel
 from metaphase.parallel import thread_count
 
 # tifffile logs its doubts about a file; what matters reaches the user as an error.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
-STREAM_ABOVE_PIXELS = 2**27
+STREAM_ABOVE_PIXELS = 2**26
 
 _MM_PER_RESOLUTION_UNIT = {2: MM_PER_INCH, 3: 10.0, 4: 1.0, 5: 0.001}
 _UM_PER_UNIT = {"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6} | dict.fromkeys(
@@ -26,8 +28,11 @@ _UM_PER_UNIT = {"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6} | dict.fromkeys(
 _ALPHA: dict[int, Alpha] = {EXTRASAMPLE.ASSOCALPHA: "premultiplied", EXTRASAMPLE.UNASSALPHA: "straight"}
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> Header | None:
+    """None for a scanner's dialect, which is OpenSlide's to read."""
     with tifffile.TiffFile(path) as tiff:
+        if tiff.pages and _is_dialect(tiff):
+            return None
         if not tiff.series:
             raise ValueError("the file is truncated or holds no image")
         series = tiff.series[0]
@@ -41,7 +46,7 @@ def read_header(path: Path) -> Header:
         has_channels = "C" in axes and page.photometric == PHOTOMETRIC.MINISBLACK and alpha == "none"
         names = _channel_names(tiff, series.shape[axes.index("C")]) if has_channels else ()
         plain = _decodes_to_grey_or_rgb(page)
-        streamable = plain and page.is_tiled
+        streamable = plain and page.is_tiled and all(part and part.parent is tiff for part in series.pages)
 
         def decode() -> Raster:
             if not plain:
@@ -49,9 +54,7 @@ def read_header(path: Path) -> Header:
 
                 return Raster(imagecodecs.tiff_decode(path.read_bytes(), asrgb=True), alpha="premultiplied")
             if streamable and page.imagewidth * page.imagelength > STREAM_ABOVE_PIXELS:
-                import zarr
-
-                return Raster(zarr.open(tifffile.imread(path, aszarr=True, level=0), mode="r"), axes, alpha, names)
+                return _streamed(path, alpha, names)
             return Raster(tifffile.imread(path, maxworkers=thread_count()), axes, alpha, names)
 
         unit = page.tags.valueof("ResolutionUnit")
@@ -63,6 +66,30 @@ def read_header(path: Path) -> Header:
             described_mpp=_described_mpp(tiff, page),
             max_pixels=MAX_STREAMED_PIXELS if streamable else MAX_DECODED_PIXELS,
         )
+
+
+def _is_dialect(tiff: Any) -> bool:
+    page = tiff.pages.first
+    if tiff.is_ome:
+        return False
+    if tiff.is_svs:
+        return page.compression == COMPRESSION.APERIO_JP2000_YCBC
+    return tiff.is_ndpi or tiff.is_scn or tiff.is_bif or tiff.is_philips or page.software.startswith("MedScan")
+
+
+def _streamed(path: Path, alpha: Alpha, names: tuple[str, ...]) -> Raster:
+    with tifffile.TiffFile(path) as tiff:
+        tiled = [level for level in tiff.series[0].levels if level.keyframe.is_tiled]
+        blank = tiled[0].keyframe.photometric != PHOTOMETRIC.MINISBLACK
+        full, *smaller = (Raster(TiledLevel(path, list(level.pages), blank), "YXC", alpha, names) for level in tiled)
+    levels = [Level(raster, (_shrink(full, raster, "X"), _shrink(full, raster, "Y"))) for raster in smaller]
+    return replace(full, levels=tuple(levels))
+
+
+def _shrink(full: Raster, level: Raster, axis: str) -> float:
+    """Pyramids shrink by whole factors and round their sizes, so the ratio of the sizes is a little off."""
+    ratio = full.length(axis) / level.length(axis)
+    return round(ratio) if abs(full.length(axis) / round(ratio) - level.length(axis)) < 1 else ratio
 
 
 def _decodes_to_grey_or_rgb(page: Any) -> bool:

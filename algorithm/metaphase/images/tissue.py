@@ -1,16 +1,22 @@
 """Where an image holds stained tissue, and not glass, ink or dust."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
 from metaphase.errors import ImageError
 from metaphase.images.image import Image
+from metaphase.images.outlines import cells_within, points_within, tiles_touching
 from metaphase.images.resample import Resampled
 from metaphase.images.tiles import Tile, tile_grid
 from metaphase.parallel import parallel_map
+
+if TYPE_CHECKING:
+    from shapely import Geometry
 
 SAMPLE_UM = 1.0
 SAMPLES_PER_CELL = 8  # a side
@@ -22,6 +28,8 @@ _MIN_TEXTURE = 2.0  # tissue varies within a cell; glass and a stroke of ink har
 _CLEAR_TEXTURE = 6.0  # beyond a scanner's noise
 _MIN_STAIN = 3.0  # both dyes absorb green most
 _GLASS = 225
+_GLASS_RANGE = 12  # a block whose small copy varies less holds no tissue
+_GLANCE_UM = 16.0
 
 _GREYSCALE_SHARE = 0.35  # of the cells: clearly textured, but without colour
 
@@ -32,6 +40,12 @@ class Tissue:
     mask: np.ndarray  # one flag per cell
     cell_px: np.ndarray  # a cell's width and height at full resolution
     colours: np.ndarray  # an even sample of stained pixels, N × RGB
+    outline: "Geometry | None" = None  # the work is limited to this
+
+    @cached_property
+    def measured(self) -> np.ndarray:
+        """The cells that count as area. `mask` also has those that an outline only touches."""
+        return self.mask if self.outline is None else cells_within(self.outline, self.mask, self.cell_px)
 
     @property
     def area_mm2(self) -> float:
@@ -42,11 +56,20 @@ class Tissue:
                 self.mask.shape[::-1], self.cell_px, (image.width, image.height), strict=True
             )
         )
-        return float(heights @ np.einsum("rc,c->r", self.mask, widths)) * image.mpp[0] * image.mpp[1] / 1e6
+        return float(heights @ np.einsum("rc,c->r", self.measured, widths)) * image.mpp[0] * image.mpp[1] / 1e6
 
     def covers(self, xy: np.ndarray) -> np.ndarray:
         column, row = np.clip(xy // self.cell_px, 0, np.array(self.mask.shape[::-1]) - 1).astype(int).T
         return self.mask[row, column]
+
+    def within_outline(self, xy: np.ndarray) -> np.ndarray:
+        return np.ones(len(xy), bool) if self.outline is None else points_within(self.outline, xy)
+
+    def limited_to(self, outline: "Geometry | None") -> "Tissue":
+        if outline is None:
+            return self
+        touched = cells_within(outline.buffer(np.hypot(*self.cell_px) / 2), self.mask, self.cell_px)
+        return replace(self, mask=touched, outline=outline)
 
     def tiles(self, view: Resampled, longest: int, margin: int, multiple: int) -> list[Tile]:
         """The tiles of `view` whose cores hold tissue."""
@@ -57,23 +80,36 @@ class Tissue:
 
         return list(filter(holds_tissue, tile_grid(*view.size, longest, margin, multiple)))
 
+    def some_tiles(self, view: Resampled, longest: int, count: int) -> list[Tile]:
+        """Up to `count` tiles with tissue, always the same ones."""
+        tiles = self.tiles(view, longest, 0, 1)
+        return [tiles[index] for index in np.random.default_rng(0).permutation(len(tiles))[:count]]
 
-def find_tissue(image: Image) -> Tissue:
+    def shown_by(self, image: Image) -> "Tissue":
+        """The same mask on another rendering of the image, perhaps at another pixel size. It has no outline."""
+        return replace(self, image=image, cell_px=self.cell_px * self.image.mpp / image.mpp, outline=None)
+
+
+def find_tissue(image: Image, outline: "Geometry | None" = None) -> Tissue:
     """Judge cells of about 8 µm, from a pixel in every µm, in one pass over the image.
 
     An image that cannot be H&E is refused, since "no tissue" would read as a count of 0.
     """
     if image.colour_channels == 2 or len(image.raster.channel_names) > 3:
         raise ImageError(f"{image.name}: it has {image.colour_channels} channels, where H&E in RGB is needed")
-    step = np.maximum(1, np.round(SAMPLE_UM / np.array(image.mpp))).astype(int)
+    level, small = image.level_for(SAMPLE_UM), image.level_for(_GLANCE_UM)
+    step = np.maximum(1, np.round(SAMPLE_UM / np.array(level.mpp))).astype(int)
     cell_px = step * SAMPLES_PER_CELL
-    columns, rows = np.ceil(np.array([image.width, image.height]) / cell_px).astype(int).tolist()
+    columns, rows = np.ceil(level.size / cell_px).astype(int).tolist()
     stained, colourless = np.zeros((2, rows, columns), np.uint8)
     colours = np.zeros((rows, columns, _colours_per_cell(rows * columns), 3), np.uint8)
 
     def survey(block: Tile) -> None:
         cells = np.s_[block.top : block.bottom, block.left : block.right]
-        pixels = image.read_rgb(*(np.reshape(block.core, (2, 2)) * cell_px).ravel().tolist())
+        corners = np.reshape(block.core, (2, 2)) * cell_px
+        if small is not level and _is_flat(small, corners * level.mpp / small.mpp):
+            return
+        pixels = level.read_rgb(*corners.ravel().tolist())
         samples = np.ascontiguousarray(pixels[:: step[1], :: step[0]])
         missing = [-length % SAMPLES_PER_CELL for length in samples.shape[:2]]
         samples = cv2.copyMakeBorder(samples, 0, missing[0], 0, missing[1], cv2.BORDER_REFLECT)
@@ -83,13 +119,22 @@ def find_tissue(image: Image) -> Tissue:
         row, column = np.divmod(np.arange(colours.shape[2]) * 27 % SAMPLES_PER_CELL**2, SAMPLES_PER_CELL)
         colours[cells] = by_cell[:, row, :, column].transpose(1, 2, 0, 3)
 
-    parallel_map(survey, tile_grid(columns, rows, _BLOCK_CELLS), "Finding tissue")
+    full_cell_px = cell_px * (np.array(level.mpp) / image.mpp)
+    blocks = tiles_touching(outline, tile_grid(columns, rows, _BLOCK_CELLS), full_cell_px)
+    parallel_map(survey, blocks, "Finding tissue")
     mask = _tidy(stained)
     if not mask.any() and colourless.mean() > _GREYSCALE_SHARE:
         raise ImageError(f"{image.name}: it is greyscale, where H&E in colour is needed")
     sample = colours[mask & stained.astype(bool)].reshape(-1, 3)
     sample = sample[:: max(1, len(sample) // _COLOUR_SAMPLES) | 1]
-    return Tissue(image, mask, cell_px, without_glass(sample))
+    return Tissue(image, mask, full_cell_px, without_glass(sample)).limited_to(outline)
+
+
+def _is_flat(image: Image, corners: np.ndarray) -> bool:
+    start = np.minimum(corners[0], np.subtract(image.size, 1)).astype(int)
+    return bool(
+        np.ptp(image.read_rgb(*start.tolist(), *np.ceil(corners[1]).astype(int).tolist())[..., 1]) < _GLASS_RANGE
+    )
 
 
 def without_glass(colours: np.ndarray) -> np.ndarray:

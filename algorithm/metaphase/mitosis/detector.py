@@ -2,21 +2,35 @@
 
 import os
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from metaphase.bundles.bundle import Bundle
-from metaphase.bundles.description import MitosisDescription
+from metaphase.bundles.description import MitosisDescription, RedrawStage
 from metaphase.bundles.runners import Device, Engine
 from metaphase.detector import Detector
+from metaphase.errors import ImageError, MetaphaseError
 from metaphase.images.image import Image
 from metaphase.images.tissue import Tissue, find_tissue
 from metaphase.mitosis.crops import Cropper
-from metaphase.mitosis.normalise import Recolour, fit_recolouring
+from metaphase.mitosis.grading import describe_count, describe_hotspot
+from metaphase.mitosis.hotspot import DEFAULT_AREA_MM2, Hotspot, find_hotspot
+from metaphase.mitosis.normalise import Recolour, fit_recolouring, redrawn
 from metaphase.mitosis.propose import propose, second_look
 from metaphase.mitosis.verify import verify
 from metaphase.neighbours import suppress_neighbours
-from metaphase.result import Result, make_table
+from metaphase.nuclei.detector import NucleiDetector
+from metaphase.nuclei.fluorescence import normalise_fluorescence
+from metaphase.nuclei.stain import nuclear_channel, recognise_stain
+from metaphase.report.content import mitosis_content
+from metaphase.result import Result, make_table, positions
+
+if TYPE_CHECKING:
+    from shapely import Geometry
+
+_HOTSPOT_RANGE_MM2 = (0.01, 100)
+_MOST_ADDED = 300
 
 
 class MitosisDetector(Detector[MitosisDescription]):
@@ -25,19 +39,65 @@ class MitosisDetector(Detector[MitosisDescription]):
     task = "mitosis"
     coarsest_mpp = 1.05
 
-    def __init__(self, model: str | os.PathLike[str] | Bundle = "mitosis", device: Device | Engine = "auto") -> None:
-        super().__init__(model, MitosisDescription, device)
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | Bundle = "mitosis",
+        device: Device | Engine = "auto",
+        *,
+        hotspot_area: float = DEFAULT_AREA_MM2,
+        nottingham: bool = False,
+        per_nuclei: bool = False,
+        report: bool = True,
+    ) -> None:
+        """Without `report`, a result has neither a hotspot nor a review page."""
+        if not _HOTSPOT_RANGE_MM2[0] <= hotspot_area <= _HOTSPOT_RANGE_MM2[1]:
+            raise MetaphaseError("the hotspot's area must be from {} to {} mm²".format(*_HOTSPOT_RANGE_MM2))
+        super().__init__(model, MitosisDescription, device, report)
+        self._hotspot_area, self._nottingham = float(hotspot_area), nottingham
+        self._nuclei = NucleiDetector(device=self.engine, stain="he", report=False) if per_nuclei else None
 
-    def _detect(self, image: Image) -> Result:
-        stages = self.bundle.description
-        tissue = find_tissue(image)
-        recolour = fit_recolouring(self._runner(stages.normalise) if stages.normalise else None, tissue.colours)
-        found = np.concatenate([self._candidates(tissue, recolour, shrink) for shrink in stages.scoring.shrinks])
-        xy, (proposed, verified, atypical) = found[:, :2], found[:, 2:].T
-        score = proposed**stages.scoring.detector_weight * verified ** (1 - stages.scoring.detector_weight)
-        kept = suppress_neighbours(xy * image.mpp, score, stages.propose.min_distance_um)
-        others = {"detector_score": proposed[kept], "verifier_score": verified[kept], "atypical": atypical[kept]}
-        return self._result(tissue, make_table(xy[kept], score[kept], **others), stages.threshold)
+    def detect_within(self, image: Image, outline: "Geometry | None") -> Result:
+        if recognise_stain(image) == "fluorescence" and _glows(image):
+            kind = "greyscale" if image.colour_channels == 1 else "fluorescence"
+            raise ImageError(f"{image.name}: it is {kind}, where H&E in colour is needed")
+        tissue, threshold = find_tissue(image, outline), self.bundle.description.threshold
+        table = self._table(tissue)
+        if not self.report:
+            return self._result(tissue, table, threshold, None)
+        hotspot = find_hotspot(positions(table[table["score"] >= threshold]), tissue, self._hotspot_area)
+        nuclei = self._count_nuclei(tissue, hotspot)
+        report = mitosis_content(tissue, table, threshold, hotspot)
+        # The page looks up what follows from a reviewed count, so the rules exist only here.
+        counts = range(min(len(table), 2 * hotspot.count) + _MOST_ADDED)
+        report["by_count"] = [describe_count(count, hotspot, self._nottingham, nuclei) for count in counts]
+        return self._result(
+            tissue, table, threshold, report, hotspot=describe_hotspot(hotspot, self._nottingham, nuclei)
+        )
+
+    def _count_nuclei(self, tissue: Tissue, hotspot: Hotspot) -> int | None:
+        if self._nuclei is None:
+            return None
+        import shapely
+
+        field = shapely.box(*hotspot.corners.ravel())
+        return self._nuclei.detect_within(tissue.image, field & (tissue.outline or field)).count
+
+    def _table(self, tissue: Tissue) -> np.ndarray:
+        stages, seen = self.bundle.description, tissue
+        generator = self._runner(stages.normalise) if stages.normalise else None
+        if generator and isinstance(stages.normalise, RedrawStage):
+            seen, generator = redrawn(tissue, generator, stages.normalise), None
+        recolour = fit_recolouring(generator, tissue.colours)
+        found = np.concatenate([self._candidates(seen, recolour, shrink) for shrink in stages.scoring.shrinks])
+        xy_um, score, weight = found[:, :2] * seen.image.mpp, found[:, 2], stages.scoring.detector_weight
+        names = ["detector_score"]
+        if stages.verify:
+            score = score**weight * found[:, 3] ** (1 - weight)
+            names += ["verifier_score", *stages.verify.outputs[1:]]
+        kept = suppress_neighbours(xy_um, score, stages.propose.min_distance_um)
+        scores = dict(zip(names, found[kept, 2:].T, strict=True))
+        table = make_table(xy_um[kept] / tissue.image.mpp, score[kept], **scores)
+        return table[tissue.within_outline(positions(table))]
 
     def _candidates(self, tissue: Tissue, recolour: Recolour, shrink: float) -> np.ndarray:
         """Rows of x, y, the detector's score and the verifier's outputs."""
@@ -48,5 +108,15 @@ class MitosisDetector(Detector[MitosisDescription]):
         if len(xy) and stages.propose.second_look_um:
             score = second_look(cropper, xy, detector, stages.propose)
             xy, score = (values[score >= stages.propose.min_score] for values in (xy, score))
-        verdicts = verify(cropper, xy, self._runner(stages.verify), stages.verify) if len(xy) else np.empty((0, 2))
-        return np.column_stack([xy, score, verdicts])
+        if not stages.verify:
+            return np.column_stack([xy, score])
+        if not len(xy):
+            return np.empty((0, 3 + len(stages.verify.outputs)))
+        return np.column_stack([xy, score, verify(cropper, xy, self._runner(stages.verify), stages.verify)])
+
+
+def _glows(image: Image) -> bool:
+    """Whether a dark image shows anything; a black one simply has no figures."""
+    if image.raster.channel_names:
+        return True
+    return bool(normalise_fluorescence(image, nuclear_channel(image, None)).mask.any())

@@ -1,4 +1,4 @@
-"""Stage 1: the CycleGAN's generator, turned into one colour table for each image."""
+"""Stage 1: the CycleGAN's generator, turned into one colour table for each image or run over its tiles."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,11 @@ import numpy as np
 import PIL.Image
 from PIL.ImageFilter import Color3DLUT
 
+from metaphase.bundles.description import RedrawStage
 from metaphase.bundles.runners import Runner
+from metaphase.images.repainted import repainted
+from metaphase.images.resample import Resampled
+from metaphase.images.tissue import Tissue
 
 Recolour = Callable[[np.ndarray], np.ndarray]
 
@@ -24,6 +28,12 @@ def colour_statistics(colours: np.ndarray) -> np.ndarray:
     edges = (np.array(BAND_EDGES) * len(colours)).astype(int)
     bands = [ordered[start : max(stop, start + 1)].mean(axis=0) for start, stop in zip(edges, edges[1:], strict=False)]
     return (np.concatenate(bands) / 255).astype(np.float32)
+
+
+def redrawn(tissue: Tissue, generator: Runner, stage: RedrawStage) -> Tissue:
+    """The same tissue as a convolutional generator draws it, at the stage's pixel size."""
+    view = Resampled(tissue.image, stage.mpp)
+    return tissue.shown_by(repainted(view, lambda pixels: generator(pixels[None])[0][0], stage.tile_px))
 
 
 def fit_recolouring(generator: Runner | None, tissue_colours: np.ndarray) -> Recolour:

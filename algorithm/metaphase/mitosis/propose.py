@@ -10,14 +10,13 @@ from metaphase.images.image import Image
 from metaphase.images.resample import Resampled
 from metaphase.images.tiles import Tile
 from metaphase.images.tissue import Tissue
-from metaphase.mitosis.anchors import decode_anchors
+from metaphase.mitosis.anchors import decode_anchors, suppress_overlaps
 from metaphase.mitosis.crops import Cropper
 from metaphase.mitosis.normalise import Recolour
 from metaphase.neighbours import suppress_neighbours
 from metaphase.parallel import parallel_map
 
 MARGIN_PX = 32
-COARSEST_STRIDE_PX = 16
 # Any nucleus cut by the image's edge joins its mirror image into a shape like a figure, centred on that edge.
 _EDGE_UM = 1.5
 
@@ -31,9 +30,16 @@ def propose(
     def search(tile: Tile) -> np.ndarray:
         pixels = recolour(view.read(*tile.origin, *tile.size))
         hits = decode_anchors(detector(pixels[None]), stage, stage.min_score)
-        return np.column_stack([hits.xy + tile.origin, hits.score])[tile.owns(hits.anchor_xy + tile.origin)]
+        owned = tile.owns(hits.anchor_xy + tile.origin)
+        if stage.max_overlap is not None:
+            # A box's best anchor may differ between two tiles, so both report it, and the distance rule keeps one.
+            hits = suppress_overlaps(hits, stage.max_overlap)
+            owned = tile.owns(hits.xy + tile.origin, stage.pixels(stage.min_distance_um / 2))
+        return np.column_stack([hits.xy + tile.origin, hits.score])[owned]
 
-    tiles = tissue.tiles(view, tile_px, MARGIN_PX, COARSEST_STRIDE_PX)
+    tiles = tissue.tiles(
+        view, stage.tile_px - 2 * MARGIN_PX if stage.tile_px else tile_px, MARGIN_PX, stage.multiple_px
+    )
     found = np.concatenate([np.empty((0, 3)), *parallel_map(search, tiles, "Proposing")])
     xy, score = found[:, :2] * view.scale, found[:, 2]
 
@@ -49,7 +55,7 @@ def second_look(cropper: Cropper, xy: np.ndarray, detector: Runner, stage: Propo
 
     A score from a tile depends on where the figure falls among the anchors, so it changes when the image shifts.
     """
-    side = math.ceil(stage.pixels(stage.second_look_um) / COARSEST_STRIDE_PX) * COARSEST_STRIDE_PX
+    side = math.ceil(stage.pixels(stage.second_look_um) / stage.multiple_px) * stage.multiple_px
     nudge = stage.pixels(stage.anchors[0].stride_um / 2)
     corners = np.array([(0, 0), (1, 1), (0, 1), (1, 0)]) * nudge
 

@@ -1,17 +1,23 @@
 """A fluorescence channel, min-max normalised, and where it shows tissue."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
 from metaphase.images.image import Image, Raster
+from metaphase.images.outlines import tiles_touching
 from metaphase.images.tiles import Tile, tile_grid
 from metaphase.images.tissue import Tissue
 from metaphase.parallel import parallel_map
 
-_CELL_UM = 2.0
-_BLOCK_CELLS = 256
+if TYPE_CHECKING:
+    from shapely import Geometry
+
+_SURVEY_UM, _CELL_UM = 0.5, 2.0
+_BLOCK_CELLS, _PART_CELLS = 256, 2048
+_RANGE_SAMPLES = 2**23
 _SURROUND_CELLS = 15  # wider than a nucleus
 _NOISE_MULTIPLE = 5.0
 _MIN_CORRELATION = 0.33
@@ -39,7 +45,7 @@ class _Channel:
     def despeckled(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
         """No pixel outshines all of its neighbours, which removes hot pixels and leaves nuclei."""
         x, y = min(left, 1), min(top, 1)
-        stored = self.image.read(left - x, top - y, right + 1, bottom + 1)[..., self.index]
+        stored = self.image.read(left - x, top - y, right + 1, bottom + 1, slice(self.index, self.index + 1))[..., 0]
         levels = stored.astype(np.float32)
         if stored.dtype.kind == "f":
             np.nan_to_num(levels, copy=False, posinf=0, neginf=0)
@@ -47,32 +53,53 @@ class _Channel:
         return levels[y : y + bottom - top, x : x + right - left]
 
 
-def normalise_fluorescence(image: Image, channel: int) -> Tissue:
+def normalise_fluorescence(image: Image, channel: int, outline: "Geometry | None" = None) -> Tissue:
     """The tissue, on an image that holds the normalised channel.
 
     The range is that of 2 µm means, around what stands clear of the noise: a stray pixel cannot set it,
     a few nuclei on an empty field can, and noise alone is never stretched into shapes.
     """
-    cell_px = np.maximum(2, np.round(_CELL_UM / np.array(image.mpp))).astype(int)
-    means, noise = _survey(_Channel(image, channel), cell_px)
-    bright = _morph(_stands_out(means, noise).view(np.uint8), cv2.MORPH_ERODE, 2)
-    mask = _morph(_morph(bright, cv2.MORPH_DILATE, 7), cv2.MORPH_CLOSE, 2 * _SURROUND_CELLS + 1).astype(bool)
+    level = image.level_for(_SURVEY_UM)
+    cell_px = np.maximum(2, np.round(_CELL_UM / np.array(level.mpp))).astype(int)
+    full_cell_px = cell_px * (np.array(level.mpp) / image.mpp)
+    columns, rows = np.ceil(level.size / cell_px).astype(int).tolist()
+    mask, step = np.zeros((rows, columns), bool), max(1, rows * columns // _RANGE_SAMPLES)
+    grounds, peaks, loudest = [np.empty(0)], [np.empty(0)], 0.0
+    # A slide is judged in parts, to bound memory.
+    for part in tiles_touching(outline, tile_grid(columns, rows, _PART_CELLS, 3 * _SURROUND_CELLS), full_cell_px):
+        start, stop = np.maximum(0, part.origin), np.minimum(np.add(part.origin, part.size), (columns, rows))
+        means, noise = _survey(_Channel(level, channel), cell_px, start, stop)
+        bright = _morph(_stands_out(means, noise).view(np.uint8), cv2.MORPH_ERODE, 2)
+        near = _morph(_morph(bright, cv2.MORPH_DILATE, 7), cv2.MORPH_CLOSE, 2 * _SURROUND_CELLS + 1).astype(bool)
+        core = np.s_[part.top - start[1] : part.bottom - start[1], part.left - start[0] : part.right - start[0]]
+        if near[core].any():
+            mask[part.top : part.bottom, part.left : part.right] = near[core]
+            grounds.append(means[near][::step].copy())
+            peaks.append(means[bright > 0][::step].copy())
+            loudest = max(loudest, float(noise.max()))
     low, high = 0.0, 1.0
-    if mask.any():
-        low = float(np.percentile(means[mask], _RANGE_PERCENTILES[0]))
-        high = max(float(np.percentile(means[bright > 0], _RANGE_PERCENTILES[1])), low + float(noise.max()))
-    normalised = Image(image.name, Raster(_Channel(image, channel, low, high), "YX"), image.mpp)
-    return Tissue(normalised, mask, cell_px, np.empty((0, 3), np.uint8))
+    if loudest:
+        low = float(np.percentile(np.concatenate(grounds), _RANGE_PERCENTILES[0]))
+        high = max(float(np.percentile(np.concatenate(peaks), _RANGE_PERCENTILES[1])), low + loudest)
+
+    def normalised(raster: Raster) -> Raster:
+        levels = tuple(replace(smaller, raster=normalised(smaller.raster)) for smaller in raster.levels)
+        return Raster(_Channel(replace(image, raster=raster), channel, low, high), "YX", levels=levels)
+
+    shown = replace(image, raster=normalised(image.raster))
+    return Tissue(shown, mask, full_cell_px, np.empty((0, 3), np.uint8)).limited_to(outline)
 
 
-def _survey(channel: _Channel, cell_px: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's mean, and how far pixel noise alone would move it."""
-    rows, columns = np.ceil(np.array(channel.shape) / cell_px[::-1]).astype(int).tolist()
+def _survey(
+    channel: _Channel, cell_px: np.ndarray, start: np.ndarray, stop: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of each cell from `start` to `stop`, and how far pixel noise alone would move it."""
+    columns, rows = (stop - start).tolist()
     means, noise = np.zeros((2, rows, columns), np.float32)
 
     def survey(block: Tile) -> None:
         cells = np.s_[block.top : block.bottom, block.left : block.right]
-        levels = channel.despeckled(*(np.reshape(block.core, (2, 2)) * cell_px).ravel().tolist())
+        levels = channel.despeckled(*((np.reshape(block.core, (2, 2)) + start) * cell_px).ravel().tolist())
         missing = np.negative(levels.shape) % cell_px[::-1]
         levels = cv2.copyMakeBorder(levels, 0, missing[0], 0, missing[1], cv2.BORDER_REFLECT)
         means[cells] = cv2.resize(levels, block.size, interpolation=cv2.INTER_AREA)

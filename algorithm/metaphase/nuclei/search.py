@@ -36,6 +36,6 @@ def search(tissue: Tissue, unet: Runner, stage: NucleiStage, tile_px: int) -> tu
     found = np.concatenate([np.empty((0, 4)), *parallel_map(search_tile, tiles, "Finding nuclei")])
     at_seam = found[found[:, 3] == 1]
     found = np.concatenate([found[found[:, 3] == 0], at_seam[suppress_neighbours(at_seam[:, :2], at_seam[:, 2], seam)]])
-    xy = np.minimum(found[:, :2] * view.scale, (tissue.image.width - 0.5, tissue.image.height - 0.5))
+    xy = found[:, :2] * view.scale
     on_tissue = tissue.covers(xy)
     return xy[on_tissue], found[on_tissue, 2]

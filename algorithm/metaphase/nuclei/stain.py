@@ -12,6 +12,7 @@ from metaphase.images.tiles import tile_grid
 _NUCLEAR_NAME = re.compile(r"dapi|hoechst|draq|syto|to-?pro|nucle|\bdna|h2b|propidium", re.IGNORECASE)
 _RGB_NAMES = ("red", "green", "blue")
 _GLIMPSE_TILE_PX, _GLIMPSE_TILES, _GLIMPSE_STEP = 512, 64, 4
+_GLIMPSE_SPAN_PX = 2048
 
 
 def recognise_stain(image: Image) -> Stain:
@@ -22,10 +23,15 @@ def recognise_stain(image: Image) -> Stain:
     red, green, blue = _glimpse(image).T
     if np.mean(np.ptp([red, green, blue], axis=0) > 6) < 0.01:
         darkest, median, brightest = np.percentile(green, (0.5, 50, 99.5))
+        if image.colour_channels == 3 and median > 200:  # a slide that is nearly all glass
+            return "he"
         return "he" if brightest > 180 and median - darkest > 1.2 * (brightest - median) else "fluorescence"
     lit = np.maximum(red, blue) > 30  # neither unscanned nor under black ink
     glass = np.minimum(np.minimum(red, blue), green) > 200
-    return "he" if glass.mean() > 0.1 or np.mean(np.minimum(red, blue) > 70) > 0.5 * lit.mean() > 0 else "fluorescence"
+    pale = (np.minimum(red, blue) > 130) & (green > 70)  # enough of this outweighs any amount of ink
+    if glass.mean() > 0.1 or pale.mean() > 0.25:
+        return "he"
+    return "he" if np.mean(np.minimum(red, blue) > 70) > 0.5 * lit.mean() > 0 else "fluorescence"
 
 
 def nuclear_channel(image: Image, wanted: str | int | None) -> int:
@@ -51,6 +57,7 @@ def nuclear_channel(image: Image, wanted: str | int | None) -> int:
 
 def _glimpse(image: Image) -> np.ndarray:
     """RGB pixels from all over the image, N × 3."""
+    image = image.level_for(max(image.size) * image.mpp[0] / _GLIMPSE_SPAN_PX)
     tiles = tile_grid(image.width, image.height, _GLIMPSE_TILE_PX)
     chosen = np.random.default_rng(0).permutation(len(tiles))[:_GLIMPSE_TILES]
     step = _GLIMPSE_STEP * (1 + len(chosen) // 16)

@@ -1,11 +1,17 @@
-"""Every training image in one tensor on the training device, so that crops cost no copying or worker processes."""
+"""Every training image in one tensor on the training device or, if too many, in one file that crops are read from."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass
+from tempfile import TemporaryFile
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from metaphase_training.setting import Run
+
+_CROPS_PER_MAP = 16
 
 
 @dataclass(frozen=True)
@@ -29,14 +35,27 @@ class Views:
 
 
 class Atlas:
-    def __init__(self, images: Sequence[np.ndarray], mpp: float, device: torch.device) -> None:
-        """`images` are height × width × channels, 8-bit, all at `mpp`."""
-        self.mpp, self.device = mpp, device
-        self.sizes = torch.tensor([image.shape[1::-1] for image in images], device=device)
+    def __init__(self, images: Iterable[np.ndarray], mpp: float, run: Run) -> None:
+        """`images` are height × width × channels, 8-bit, all at `mpp`. Only one is in memory at a time."""
+        self.mpp, self.device = mpp, run.device
+        run.checkpoints.mkdir(parents=True, exist_ok=True)
+        self._file, sizes = TemporaryFile(dir=run.checkpoints), []  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        for image in images:
+            self._file.write(np.ascontiguousarray(image).data)
+            sizes.append(image.shape[1::-1])
+            self._channels = image.shape[2]
+        self._file.flush()
+        self.sizes = torch.tensor(sizes, device=run.device)
         areas = self.sizes.prod(dim=1)
         self._starts = areas.cumsum(0) - areas
-        flat = np.concatenate([image.reshape(-1, image.shape[2]) for image in images])
-        self._pixels = torch.from_numpy(flat).to(device)
+        self._pixels = None
+        if self._file.tell() <= run.memory_gb * 1e9:
+            self._file.seek(0)
+            self._pixels = torch.from_numpy(np.fromfile(self._file, np.uint8).reshape(-1, self._channels)).to(
+                run.device
+            )
+            self._file.close()
 
     def upright_views(self, image: Tensor, centre: Tensor) -> Views:
         warp = torch.eye(2, device=self.device).expand(len(image), 2, 2)
@@ -57,4 +76,11 @@ class Atlas:
         return (torch.lerp(upper, lower, down) / 255).permute(0, 3, 1, 2)
 
     def _at(self, index: Tensor) -> Tensor:
-        return self._pixels[index].float()
+        if self._pixels is not None:
+            return self._pixels[index].float()
+        # Mapped anew for a few crops at a time, so that the pages that were read do not stay with this process.
+        parts = [
+            np.asarray(np.memmap(self._file, np.uint8, "r").reshape(-1, self._channels)[part.numpy()])
+            for part in index.cpu().split(_CROPS_PER_MAP)
+        ]
+        return torch.from_numpy(np.concatenate(parts)).to(self.device).float()

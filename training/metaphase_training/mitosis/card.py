@@ -7,7 +7,7 @@ from metaphase_training.recipe import MitosisRecipe
 
 
 def mitosis_card(description: MitosisDescription, recipe: MitosisRecipe, splits: Splits, figures: dict) -> str:
-    propose, verify = description.propose, description.verify
+    propose, verify = description.propose, recipe.verify.stage
     purpose = (
         f"Finds mitotic figures in H&E images. RetinaNet proposes at {propose.mpp} µm/px, and "
         f"EfficientNet-{verify.variant.upper()} verifies {verify.crop_um:g} µm crops at {verify.mpp} µm/px. "

@@ -6,18 +6,19 @@ from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 from torchvision.ops import sigmoid_focal_loss
 
-from metaphase.bundles.weights import save_network
+from metaphase.bundles.weights import load_network, save_network
 from metaphase.files import staged_file
 from metaphase.networks.build import build_network
 from metaphase.networks.retinanet import STRIDE_PX
 from metaphase_training.data.appearance import as_levels, recompress, rescan, restain
 from metaphase_training.data.chance import Chance, per_image
-from metaphase_training.loop import Run, fit, round_starts
+from metaphase_training.loop import fit, round_starts
 from metaphase_training.mitosis.material import CLEARANCE_UM, Material
 from metaphase_training.mitosis.mining import MiningObjective, mine_with_detector
 from metaphase_training.mitosis.scenes import draw_cells, draw_surroundings
 from metaphase_training.pretrained import load_resnet
 from metaphase_training.recipe import ProposeRecipe
+from metaphase_training.setting import Run
 
 NEGATIVES_FILE = "negatives.safetensors"
 _CELL_PX, _CELLS = 64, 4  # a scene is 4 × 4 cells
@@ -50,6 +51,9 @@ class DetectorObjective(MiningObjective):
         placing = smooth_l1_loss(deltas.float(), wanted * near, reduction="none", beta=0.05) * near
         return (focal.sum() + placing.sum() / 8) / positive.sum().clamp(min=1)
 
+    def pictures(self) -> Tensor:
+        return self.draw_scenes(4)[0]
+
     def draw_scenes(self, count: int) -> tuple[Tensor, Tensor]:
         """Mosaics of cells, or cells pasted into unbroken tissue; and each anchor's offset to its nearest figure."""
         material, augmentation = self.material, self.recipe.augmentation
@@ -80,7 +84,10 @@ def train_detector(material: Material, recipe: ProposeRecipe, run: Run) -> None:
     """Also leaves its hard negatives, from every round, for the verifier."""
     torch.manual_seed(run.seed)
     objective = DetectorObjective(material, recipe, run)
-    if recipe.pretrained:
+    if run.start:
+        objective.network.load_state_dict(load_network(run.start, recipe.stage).state_dict())
+        objective.negatives = mine_with_detector(objective.network.to(run.device), recipe.stage, material, run)
+    elif recipe.pretrained:
         load_resnet(objective.network.get_submodule("body.backbone"), recipe.pretrained)
     fit(objective, recipe.schedule, run, recipe.stage.name)
     negatives = objective.negatives + mine_with_detector(objective.network, recipe.stage, material, run)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -11,24 +11,30 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from metaphase.bundles.description import RedrawStage
 from metaphase.bundles.runners import Runner
+from metaphase.images.reader import read_header
 from metaphase.images.resample import Resampled
 from metaphase.images.tissue import find_tissue, without_glass
-from metaphase.mitosis.normalise import fit_recolouring
+from metaphase.mitosis.normalise import fit_recolouring, redrawn
 from metaphase.parallel import parallel_map
+from metaphase.progress import track
 from metaphase_training.data.atlas import Atlas, Views
 from metaphase_training.data.sets import Example
+from metaphase_training.data.windows import LARGEST_WHOLE_PIXELS
 from metaphase_training.mitosis.sites import Sites
+from metaphase_training.setting import Run
 
 # A label can lie between two daughter nuclei, so nothing nearer to one than this is a sure negative.
 CLEARANCE_UM = 9.0
 _WIDE_UM = 128  # an image that fills a scene without being mirrored
 _FAR = 1e6
+_PATCH_UM = 64
+_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
 class _Prepared:
-    pixels: np.ndarray
     figures_um: np.ndarray
     lookalikes_um: np.ndarray
     tissue_um: np.ndarray
@@ -37,11 +43,27 @@ class _Prepared:
 
 
 class Material:
-    def __init__(self, examples: Sequence[Example], generator: Runner | None, mpp: float, device: torch.device) -> None:
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        generator: Runner | None,
+        mpp: float,
+        run: Run,
+        redraw: RedrawStage | None = None,
+    ) -> None:
         examples = [example for example in examples if example.source.figures or example.source.negatives]
-        prepared = parallel_map(lambda example: _prepare(example, generator, mpp), examples, "Loading images")
-        self.device = device
-        self.atlas = Atlas([image.pixels for image in prepared], mpp, device)
+        examples = [example for example in examples if example.labels or not _is_slide(example)]
+        prepared: list[_Prepared] = []
+
+        def pixels() -> Iterator[np.ndarray]:
+            starts = range(0, len(examples), _AT_ONCE)
+            for start in track(starts, "Loading images", len(starts)):
+                some = examples[start : start + _AT_ONCE]
+                for image, facts in parallel_map(lambda e: _prepare(e, generator, mpp, redraw), some, "Reading"):
+                    prepared.append(facts)
+                    yield image
+
+        self.device, self.atlas = run.device, Atlas(pixels(), mpp, run)
         self.sources = list(dict.fromkeys(example.source for example in examples))
         self.source_of = self._tensor([self.sources.index(example.source) for example in examples]).long()
         self.fully_labelled = self._tensor([example.fully_labelled for example in examples]).bool()
@@ -60,6 +82,12 @@ class Material:
         self.tissue = self.shared_by_source(tissue, "negatives")
         wide = self.atlas.sizes[tissue.image].amin(dim=1) * mpp >= _WIDE_UM
         self.wide_tissue = self.tissue[wide] if wide.any() else self.tissue
+
+    def labelled_boxes(self) -> tuple[Sites, Tensor]:
+        """Figures and look-alikes, all weighing the same; and 0 for each figure, 1 for each look-alike."""
+        sites = self.figures + self.lookalikes
+        kinds = torch.arange(len(sites), device=self.device) >= len(self.figures)
+        return sites.weighted(torch.ones_like(sites.weight)), kinds.long()
 
     def shared_by_source(self, sites: Sites, kind: str) -> Sites:
         """Rescale weights so that each source has the recipe's share of `figures` or `negatives`."""
@@ -92,18 +120,27 @@ class Material:
         return torch.tensor(values, dtype=torch.float32, device=self.device)
 
 
-def _prepare(example: Example, generator: Runner | None, mpp: float) -> _Prepared:
+def _is_slide(example: Example) -> bool:
+    header = read_header(example.listed.path)
+    return header.width * header.height > LARGEST_WHOLE_PIXELS
+
+
+def _prepare(
+    example: Example, generator: Runner | None, mpp: float, redraw: RedrawStage | None
+) -> tuple[np.ndarray, _Prepared]:
     image = example.open()
     tissue = find_tissue(image)
     figures, size = example.points("mitosis"), np.array([image.width, image.height])
     lookalikes = example.points("lookalike")
-    if ((figures < 0) | (figures > size)).any():
-        raise example.listed.row.error("a mitosis of this image lies outside it; points are x, y in pixels")
     cells = (np.argwhere(tissue.mask)[::3, ::-1] + 0.5) * tissue.cell_px
-    pixels = Resampled(image, mpp).read_whole()
-    colours = _colours_beside(figures * image.mpp, pixels, mpp) if example.source.centred else tissue.colours
-    return _Prepared(
-        pixels=fit_recolouring(generator, colours)(pixels),
+    if generator and redraw:
+        pixels = Resampled(redrawn(tissue, generator, redraw).image, mpp).read_whole()
+    else:
+        pixels = Resampled(image, mpp).read_whole()
+        is_patch = example.source.centred or max(size * image.mpp) < _PATCH_UM
+        colours = _colours_beside(figures * image.mpp, pixels, mpp) if is_patch else tissue.colours
+        pixels = fit_recolouring(generator, colours)(pixels)
+    return pixels, _Prepared(
         figures_um=figures * image.mpp,
         lookalikes_um=np.clip(lookalikes, 0, size) * image.mpp,
         tissue_um=np.minimum(cells, size) * image.mpp,

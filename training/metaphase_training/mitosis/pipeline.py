@@ -1,6 +1,7 @@
 """A mitosis recipe, from images to a finished bundle."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,17 +14,16 @@ from metaphase.bundles.runners import Runner
 from metaphase.images.resample import Resampled
 from metaphase.images.tissue import find_tissue
 from metaphase.mitosis.detector import MitosisDetector
-from metaphase.mitosis.normalise import colour_statistics, fit_recolouring
+from metaphase.mitosis.normalise import fit_recolouring
 from metaphase_training.card import finish_bundle
 from metaphase_training.data.sets import Example, Splits, require_points
 from metaphase_training.export import (
     CALIBRATION_IMAGES,
     CALIBRATION_PX,
-    export_float,
+    export_colour_generator,
     export_int8,
     export_sharing_weights,
 )
-from metaphase_training.loop import Run
 from metaphase_training.mitosis.card import mitosis_card
 from metaphase_training.mitosis.detector import train_detector
 from metaphase_training.mitosis.material import Material
@@ -36,11 +36,22 @@ from metaphase_training.mitosis.threshold import (
 )
 from metaphase_training.mitosis.verifier import train_verifier
 from metaphase_training.pretrained import fetch
-from metaphase_training.recipe import MitosisRecipe, NormaliseRecipe
+from metaphase_training.recipe import MitosisRecipe, NormaliseRecipe, ProposeRecipe, VerifyRecipe, load_recipe, merged
+from metaphase_training.setting import Run
 from metaphase_training.translation.assessment import draw_normalisation, scanner_distance
 from metaphase_training.translation.normaliser import check_target, train_normaliser
 
 log = logging.getLogger(__name__)
+
+
+def with_own_target(recipe: MitosisRecipe, splits: Splits) -> MitosisRecipe:
+    """Users' data lacks the shipped recipe's target scanner. Their commonest domain takes its place."""
+    domains, shipped = Counter(example.listed.domain for example in splits.train), load_recipe("mitosis").model_dump()
+    target = recipe.normalise and recipe.normalise.stage.target
+    if target != shipped["normalise"]["stage"]["target"] or target in domains or not domains:
+        return recipe
+    own = {"normalise": {"stage": {"target": domains.most_common(1)[0][0]}}}
+    return MitosisRecipe.model_validate(merged(recipe.model_dump(), own))
 
 
 def check_mitosis(recipe: MitosisRecipe, splits: Splits, data: Path) -> None:
@@ -57,14 +68,7 @@ def train_mitosis(recipe: MitosisRecipe, splits: Splits, run: Run) -> None:
     """A stage whose weights are already in the output folder is not trained again."""
     generator = _normaliser(recipe.normalise, splits, run) if recipe.normalise else None
     propose, verify = recipe.propose.stage, recipe.verify.stage
-    if not weights_path(run.out, propose).exists():
-        train_detector(Material(splits.train, generator, propose.mpp, run.device), recipe.propose, run)
-    if not weights_path(run.out, verify).exists():
-        train_verifier(Material(splits.train, generator, verify.mpp, run.device), recipe.verify, run)
-
-    log.info("Exporting and quantising")
-    export_int8(run.out, propose, _calibration_crops(splits.train, generator, propose, run.seed))
-    export_sharing_weights(run.out, verify, np.zeros((*[verify.pixels(verify.crop_um)] * 2, 3), np.uint8))
+    make_detector_and_verifier(recipe.propose, recipe.verify, splits.train, generator, run)
 
     log.info("Choosing the thresholds on val")
     fields = [example for example in _scorable(splits.val) if not example.source.centred]
@@ -75,7 +79,7 @@ def train_mitosis(recipe: MitosisRecipe, splits: Splits, run: Run) -> None:
     draft = MitosisDescription(
         name=recipe.name, normalise=normalise, propose=propose, verify=verify, scoring=recipe.scoring, threshold=0
     )
-    sweeps = sweep(MitosisDetector(Bundle(run.out, draft), "cpu"), _scorable(splits.val))
+    sweeps = sweep(MitosisDetector(Bundle(run.out, draft), "cpu", report=False), _scorable(splits.val))
     chosen = choose_threshold(sweeps)
     description = draft.model_copy(update={"threshold": float(THRESHOLDS[chosen])})
     figures: dict = {
@@ -87,11 +91,23 @@ def train_mitosis(recipe: MitosisRecipe, splits: Splits, run: Run) -> None:
     finish_bundle(run.out, description, figures, mitosis_card(description, recipe, splits, figures))
 
 
+def make_detector_and_verifier(
+    propose: ProposeRecipe, verify: VerifyRecipe, examples: Sequence[Example], generator: Runner | None, run: Run
+) -> None:
+    if not weights_path(run.out, propose.stage).exists():
+        train_detector(Material(examples, generator, propose.stage.mpp, run), propose, run)
+    if not weights_path(run.out, verify.stage).exists():
+        train_verifier(Material(examples, generator, verify.stage.mpp, run), verify, run)
+    log.info("Exporting and quantising")
+    export_int8(run.out, propose.stage, _calibration_crops(examples, generator, propose.stage, run.seed))
+    side = verify.stage.pixels(verify.stage.crop_um)
+    export_sharing_weights(run.out, verify.stage, np.zeros((side, side, 3), np.uint8))
+
+
 def _normaliser(recipe: NormaliseRecipe, splits: Splits, run: Run) -> Runner:
     if not weights_path(run.out, recipe.stage).exists():
         train_normaliser(splits.train, recipe, run)
-    inputs = np.zeros((1, 2, 3), np.float32), colour_statistics(np.zeros((1, 3), np.uint8))[None]
-    export_float(run.out, recipe.stage, inputs, [{1: "colours"}, {}])
+    export_colour_generator(run.out, recipe.stage)
     generator = OnnxEngine().load(run.out, recipe.stage)
     draw_normalisation(splits.val, generator, run.out / "normalisation.png")
     return generator

@@ -7,11 +7,11 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from metaphase.bundles.weights import save_network
+from metaphase.bundles.weights import load_network, save_network
 from metaphase.networks.build import build_network
 from metaphase_training.data.appearance import as_levels, recompress, rescan, restain
 from metaphase_training.data.chance import Chance, per_image
-from metaphase_training.loop import Run, fit, round_starts
+from metaphase_training.loop import fit, round_starts
 from metaphase_training.mitosis.detector import NEGATIVES_FILE
 from metaphase_training.mitosis.material import Material
 from metaphase_training.mitosis.mining import MiningObjective, hardest, look_at
@@ -19,6 +19,7 @@ from metaphase_training.mitosis.scenes import draw_cells, draw_surroundings
 from metaphase_training.mitosis.sites import Sites
 from metaphase_training.pretrained import grow_efficientnet, load_efficientnet
 from metaphase_training.recipe import VerifierPhase, VerifyRecipe
+from metaphase_training.setting import Run
 
 _FIGURE_SHARE = 0.35
 _OFF_CENTRE_UM = 1.0
@@ -63,6 +64,9 @@ class VerifierObjective(MiningObjective):
         )
         return binary_cross_entropy_with_logits(mitosis, wanted) + _ATYPICAL_WEIGHT * typing
 
+    def pictures(self) -> Tensor:
+        return self.draw_crops(16)[0]
+
     def draw_crops(self, count: int) -> tuple[Tensor, Tensor]:
         material, augmentation = self.material, self.recipe.augmentation
         place = Chance(count, material.device).normal(_OFF_CENTRE_UM / material.atlas.mpp, 2)
@@ -90,6 +94,8 @@ def train_verifier(material: Material, recipe: VerifyRecipe, run: Run) -> None:
         if previous is not None:
             grow_efficientnet(previous.network.body, objective.network.body)
             objective.negatives = previous.negatives
+        elif run.start:
+            objective.network.load_state_dict(load_network(run.start, recipe.stage).state_dict())
         elif recipe.pretrained:
             load_efficientnet(objective.network.body, recipe.pretrained)
         fit(objective, phase.schedule, run, f"{recipe.stage.name}-{number}-{phase.variant}")

@@ -10,19 +10,17 @@ from metaphase.bundles.bundle import weights_path
 from metaphase.bundles.description import NucleiDescription, NucleiStage, Stain
 from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.images.resample import Resampled
-from metaphase.nuclei.detector import stained_tissue
-from metaphase.nuclei.stain import recognise_stain
 from metaphase_training.card import finish_bundle, markdown_table, model_card
 from metaphase_training.data.sets import Example, Splits, require_points
 from metaphase_training.errors import TrainingError
 from metaphase_training.export import CALIBRATION_IMAGES, CALIBRATION_PX, export_int8
-from metaphase_training.loop import Run
-from metaphase_training.nuclei.material import load_labelled
-from metaphase_training.nuclei.recolour import Recoloured
+from metaphase_training.nuclei.material import Labelled, load_labelled, split_by_stain
+from metaphase_training.nuclei.recolour import recoloured
 from metaphase_training.nuclei.thresholds import tune_thresholds
 from metaphase_training.nuclei.unet import train_unet
 from metaphase_training.pretrained import fetch
-from metaphase_training.recipe import NucleiRecipe
+from metaphase_training.recipe import NucleiRecipe, StainRecipe
+from metaphase_training.setting import Run
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +28,7 @@ log = logging.getLogger(__name__)
 def check_nuclei(recipe: NucleiRecipe, splits: Splits, data: Path) -> None:
     """Whatever would stop the run late stops it now."""
     require_points(splits.train, "nucleus", f"{data}: the train split")
-    for stain, members in _by_stain(splits).items():
+    for stain, members in split_by_stain(splits.fully_labelled()).items():
         if (network := recipe.network_for(stain)) is None:
             raise TrainingError(f"{members.train[0].listed.path}: its stain is {stain}, which the recipe leaves out")
         require_points(members.val, "nucleus", f"{data}: the val split's {stain}")
@@ -39,54 +37,53 @@ def check_nuclei(recipe: NucleiRecipe, splits: Splits, data: Path) -> None:
 
 
 def train_nuclei(recipe: NucleiRecipe, splits: Splits, run: Run) -> None:
-    """One UNet for each stain in the train split. One whose weights are in the output folder is not trained again."""
+    """One UNet for each stain in the train split."""
     stages, figures, pretrained = [], {}, set()
-    by_stain = _by_stain(splits)
-    for stain, own in by_stain.items():
+    by_stain = split_by_stain(splits.fully_labelled())
+    for stain in by_stain:
         network = recipe.network_for(stain)
         assert network is not None
-        members = _with_borrowed(stain, by_stain) if network.borrowed else own
-        if not weights_path(run.out, network.stage).exists():
-            train_unet(load_labelled(members.train, network), load_labelled(members.val, network), network, run)
-        log.info("%s: quantising, and choosing the thresholds on val", stain)
-        export_int8(run.out, network.stage, _calibration_crops(members.train, network.stage, run.seed))
-        unet = OnnxEngine().load(run.out, network.stage)
-        stage, figures[stain] = tune_thresholds(members.val, unet, network.stage, network.borrowed)
-        log.info("%s: F1 %.3f on val", stain, figures[stain]["f1"])
+        used = {own: members for own, members in by_stain.items() if own == stain or network.borrowed}
+        train = [image for own, members in used.items() for image in _seen_by(network, members.train, own)]
+        val = [image for own, members in used.items() for image in _seen_by(network, members.val, own)]
+        stage, figures[stain] = make_stage(train, val, network, run)
         stages.append(stage)
         pretrained.add(network.pretrained)
 
     purpose = (
         "Finds the centres of nuclei with a UNet-ResNet18 for each stain, trained on Voronoi labels made from points."
     )
-    header = "stain", "images", "κe", "κc", "precision", "recall", "F1"
-    table = markdown_table(header, [(stain, *found.values()) for stain, found in figures.items()])
-    method = "Measured on the CPU path, by Hungarian matching within 5 µm. Val chose the model and both thresholds."
-    card = model_card(recipe.name, purpose, "nucleus", splits, pretrained, f"{method}\n\n{table}")
+    card = model_card(recipe.name, purpose, "nucleus", splits, pretrained, figures_section(figures))
     finish_bundle(run.out, NucleiDescription(name=recipe.name, stages=tuple(stages)), figures, card)
 
 
-def _by_stain(splits: Splits) -> dict[Stain, Splits]:
-    stains = {e: recognise_stain(e.open()) for e in splits.train + splits.val if e.fully_labelled}
-    return {
-        stain: Splits(*([e for e in split if stains.get(e) == stain] for split in (splits.train, splits.val)))
-        for stain in dict.fromkeys(stains[example] for example in splits.train if example in stains)
-    }
+def make_unet(train: Sequence[Labelled], val: Sequence[Labelled], recipe: StainRecipe, run: Run) -> None:
+    """A UNet and its int8 graph in the output folder. Weights that are already there are kept."""
+    if not weights_path(run.out, recipe.stage).exists():
+        train_unet(train, val, recipe, run)
+    log.info("%s: quantising", recipe.stage.name)
+    chosen = np.random.default_rng(run.seed).permutation(len(train))[:CALIBRATION_IMAGES]
+    views = [Resampled(train[index].tissue.image, recipe.stage.mpp) for index in chosen]
+    export_int8(run.out, recipe.stage, [view.read(0, 0, CALIBRATION_PX, CALIBRATION_PX) for view in views])
 
 
-def _with_borrowed(stain: Stain, by_stain: dict[Stain, Splits]) -> Splits:
-    def seen_as_stain(example: Example, own: Stain) -> Example:
-        return example if own == stain else Recoloured(example.source, example.listed, example.labels, stain)
+def make_stage(
+    train: Sequence[Labelled], val: Sequence[Labelled], recipe: StainRecipe, run: Run
+) -> tuple[NucleiStage, dict]:
+    """That UNet's stage with the thresholds that val chooses, and its figures there."""
+    make_unet(train, val, recipe, run)
+    stage, figures = tune_thresholds(val, OnnxEngine().load(run.out, recipe.stage), recipe)
+    log.info("%s: F1 %.3f on val", stage.name, figures["f1"])
+    return stage, figures
 
-    return Splits(
-        train=[seen_as_stain(example, own) for own, members in by_stain.items() for example in members.train],
-        val=[seen_as_stain(example, own) for own, members in by_stain.items() for example in members.val],
-    )
+
+def figures_section(figures: dict[Stain, dict]) -> str:
+    header = "stain", "images", "κe", "κc", "precision", "recall", "F1"
+    table = markdown_table(header, [(stain, *found.values()) for stain, found in figures.items()])
+    method = "Measured on the CPU path, by Hungarian matching within 5 µm. Val chose the model and both thresholds."
+    return f"{method}\n\n{table}"
 
 
-def _calibration_crops(examples: Sequence[Example], stage: NucleiStage, seed: int) -> list[np.ndarray]:
-    crops = []
-    for index in np.random.default_rng(seed).permutation(len(examples))[:CALIBRATION_IMAGES]:
-        image = stained_tissue(examples[index].open(), stage.stain)[0].image
-        crops.append(Resampled(image, stage.mpp).read(0, 0, CALIBRATION_PX, CALIBRATION_PX))
-    return crops
+def _seen_by(network: StainRecipe, examples: Sequence[Example], own: Stain) -> list[Labelled]:
+    images = load_labelled(examples, own, network.stage, network.labels)
+    return images if own == network.stage.stain else [recoloured(image, network.stage.stain) for image in images]

@@ -1,26 +1,22 @@
 """Labelled images of one stain in the colours of the other, by a fixed formula, so that each UNet learns from both."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from metaphase.bundles.description import Stain
-from metaphase.images.image import Image, Raster
-from metaphase.nuclei.detector import stained_tissue
+from metaphase.nuclei.fluorescence import normalise_fluorescence
 from metaphase_training.data.appearance import STAINS
-from metaphase_training.data.sets import Example
+from metaphase_training.nuclei.material import Labelled
 
 
-@dataclass(frozen=True, eq=False)
-class Recoloured(Example):
-    stain: Stain  # what it is made to look like
-
-    def open(self) -> Image:
-        original = stained_tissue(super().open(), "fluorescence" if self.stain == "he" else "he")[0].image
-        pixels = original.read_rgb(0, 0, original.width, original.height)
-        recoloured = _as_he(pixels[..., 0], original.mpp[0]) if self.stain == "he" else _as_fluorescence(pixels)
-        return Image(original.name, Raster.from_array(recoloured), original.mpp)
+def recoloured(image: Labelled, stain: Stain) -> Labelled:
+    """`image`, which is of the other stain, made to look like `stain`."""
+    if stain == "he":
+        return replace(image.with_pixels(_as_he(image.pixels[..., 0], image.mpp)), borrowed=True)
+    dye = image.with_pixels(_as_fluorescence(image.pixels)).tissue.image
+    return replace(image.with_pixels(normalise_fluorescence(dye, 0).image.read_rgb(0, 0, *dye.size)), borrowed=True)
 
 
 def _as_fluorescence(pixels: np.ndarray) -> np.ndarray:

@@ -4,47 +4,63 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
+import torch
 
 from metaphase.bundles.description import NucleiStage
 from metaphase.bundles.runners import Runner
 from metaphase.evaluation.metrics import count_optimal_matches, precision_recall_f1
-from metaphase.nuclei.detector import stained_tissue
 from metaphase.nuclei.search import search
 from metaphase.progress import track
-from metaphase_training.data.sets import Example
-from metaphase_training.nuclei.recolour import Recoloured
+from metaphase_training.data.appearance import add_ghosts, as_levels
+from metaphase_training.nuclei.material import Labelled
+from metaphase_training.recipe import StainRecipe
 
 EDGE_THRESHOLDS = np.round(np.arange(0.1, 0.91, 0.05), 2)
 CENTRE_THRESHOLDS = np.round(np.arange(0.05, 0.96, 0.025), 3)
 _TILE_PX = 1024
 
 
-def tune_thresholds(
-    examples: Sequence[Example], unet: Runner, stage: NucleiStage, borrowed_share: float
-) -> tuple[NucleiStage, dict]:
-    """`stage` with the thresholds of the best F1, and the figures there on the stain's own images.
+def tune_thresholds(val: Sequence[Labelled], unet: Runner, recipe: StainRecipe) -> tuple[NucleiStage, dict]:
+    """The stage with the thresholds of the best F1; and the figures there, on the stain's own images if there are any.
 
-    Recoloured images count as much as they did in training.
+    Borrowed images, and images with ghosts behind them, count as much as they did in training.
     """
+    stage, ghosts = recipe.stage, recipe.augmentation.ghosts
 
-    def grid_figures(members: Sequence[Example]) -> np.ndarray:
-        counts = [_grid_counts(example, unet, stage) for example in track(members, "Validating", len(members))]
+    def grid_figures(images: Sequence[Labelled]) -> np.ndarray:
+        counts = [_grid_counts(image, unet, stage) for image in track(images, "Validating", len(images))]
         return precision_recall_f1(np.sum(counts, axis=0))
 
-    borrowed = [example for example in examples if isinstance(example, Recoloured)]
-    own = [example for example in examples if example not in borrowed]
-    figures = grid_figures(own)
-    f1 = (figures + borrowed_share * (grid_figures(borrowed) - figures) if borrowed else figures)[..., 2]
+    kinds = [[image for image in val if image.borrowed == borrowed] for borrowed in (False, True)]
+    figures, f1 = [], np.zeros(())
+    for images, share in zip(kinds, (1 - recipe.borrowed, recipe.borrowed) if all(kinds) else (1, 1), strict=True):
+        if images:
+            figures.append(plain := grid_figures(images))
+            haunted = grid_figures(list(map(_with_ghosts, images))) if ghosts else plain
+            f1 = f1 + share * (plain + ghosts * (haunted - plain))[..., 2]
     row, column = np.unravel_index(f1.argmax(), f1.shape)
     best = {"edge_threshold": float(EDGE_THRESHOLDS[row]), "centre_threshold": float(CENTRE_THRESHOLDS[column])}
-    ratios = dict(zip(("precision", "recall", "f1"), figures[row, column].round(3).tolist(), strict=True))
-    return stage.model_copy(update=best), {"images": len(own), **best, **ratios}
+    ratios = dict(zip(("precision", "recall", "f1"), figures[0][row, column].round(3).tolist(), strict=True))
+    return stage.model_copy(update=best), {"images": len(kinds[0] or kinds[1]), **best, **ratios}
 
 
-def _grid_counts(example: Example, unet: Runner, stage: NucleiStage) -> np.ndarray:
-    tissue, _ = stained_tissue(example.open(), stage.stain)
-    truth = example.points("nucleus") * tissue.image.mpp
+def score_f1(images: Sequence[Labelled], unet: Runner, stage: NucleiStage) -> float:
+    counts = [
+        count_optimal_matches(image.centres_um, search(image.tissue, unet, stage, _TILE_PX)[0] * image.mpp)
+        for image in images
+    ]
+    return float(precision_recall_f1(np.sum(counts, axis=0))[2])
 
+
+def _with_ghosts(image: Labelled) -> Labelled:
+    """Behind the image is itself, upside down."""
+    torch.manual_seed(len(image.centres_um))
+    planes = torch.tensor(image.pixels).permute(2, 0, 1) / 255
+    haunted = add_ghosts(torch.stack([planes, planes.flip(1, 2)]), image.mpp, share=1)
+    return image.with_pixels(as_levels(haunted)[0].round().byte().contiguous().numpy())
+
+
+def _grid_counts(image: Labelled, unet: Runner, stage: NucleiStage) -> np.ndarray:
     @cache
     def logits(pixels: bytes, shape: tuple[int, ...]) -> list[np.ndarray]:
         return unet(np.frombuffer(pixels, np.uint8).reshape(shape))
@@ -55,6 +71,8 @@ def _grid_counts(example: Example, unet: Runner, stage: NucleiStage) -> np.ndarr
     counts = []
     for edge in EDGE_THRESHOLDS:
         trial = stage.model_copy(update={"edge_threshold": edge, "centre_threshold": CENTRE_THRESHOLDS[0]})
-        xy, score = search(tissue, remembering_unet, trial, _TILE_PX)
-        counts.append([count_optimal_matches(truth, xy[score >= low] * tissue.image.mpp) for low in CENTRE_THRESHOLDS])
+        xy, score = search(image.tissue, remembering_unet, trial, _TILE_PX)
+        counts.append(
+            [count_optimal_matches(image.centres_um, xy[score >= low] * image.mpp) for low in CENTRE_THRESHOLDS]
+        )
     return np.array(counts)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, cross_entropy, pad
 
-from metaphase.bundles.weights import save_network
+from metaphase.bundles.weights import load_network, save_network
 from metaphase.networks.build import build_network
 from metaphase.nuclei.centres import VoronoiClass
 from metaphase_training.data.appearance import (
@@ -22,11 +22,11 @@ from metaphase_training.data.appearance import (
 from metaphase_training.data.atlas import Atlas
 from metaphase_training.data.chance import Chance, per_image, pick
 from metaphase_training.data.geometry import random_views
-from metaphase_training.loop import Objective, Run, fit
+from metaphase_training.loop import Objective, fit
 from metaphase_training.nuclei.material import Labelled
-from metaphase_training.nuclei.recolour import Recoloured
 from metaphase_training.pretrained import load_resnet
 from metaphase_training.recipe import StainRecipe
+from metaphase_training.setting import Run
 
 _EMPTY_SHARE = 0.04
 
@@ -37,9 +37,7 @@ class UNetObjective(Objective):
         self.network, self.val, self.recipe, self.run = build_network(recipe.stage), val, recipe, run
         # Labels ride along as four more channels, so that one warp moves pixels and labels alike.
         one_hot = np.eye(len(VoronoiClass), dtype=np.uint8) * 255
-        self.atlas = Atlas(
-            [np.dstack([image.pixels, one_hot[image.labels]]) for image in train], recipe.stage.mpp, run.device
-        )
+        self.atlas = Atlas((np.dstack([image.pixels, one_hot[image.labels]]) for image in train), recipe.stage.mpp, run)
         self._image_weights = torch.tensor(_image_weights(train, recipe.borrowed), device=run.device)
         self._class_weights = torch.tensor(recipe.labels.class_weights, device=run.device)
 
@@ -48,6 +46,9 @@ class UNetObjective(Objective):
         with self.run.mixed_precision():
             logits = self.network(as_levels(crops))
         return cross_entropy(logits.float(), labels, weight=self._class_weights)
+
+    def pictures(self) -> Tensor:
+        return self.draw_crops(16)[0]
 
     def draw_crops(self, count: int) -> tuple[Tensor, Tensor]:
         stage, augmentation = self.recipe.stage, self.recipe.augmentation
@@ -68,7 +69,7 @@ class UNetObjective(Objective):
         return (crops if stage.stain == "he" else crops[:, :1].expand_as(crops)), labels
 
     @torch.no_grad()
-    def validate(self, network: nn.Module) -> float:
+    def validate(self, network: nn.Module) -> float | None:
         """Segmentation accuracy on val, with the classes weighted as in training."""
         stage, right, total = self.recipe.stage, 0.0, 0.0
         stride = stage.output_stride_px
@@ -81,22 +82,26 @@ class UNetObjective(Objective):
             logits = network(pad(pixels, (0, 0, 0, beside, 0, below))[None])[0, :, : len(labels), : labels.shape[1]]
             right += (self._class_weights[labels] * (logits.argmax(dim=0) == labels)).sum().item()
             total += self._class_weights[labels].sum().item()
-        return right / total
+        return right / total if self.val else None
 
 
 def _image_weights(images: Sequence[Labelled], borrowed_share: float) -> np.ndarray:
     """By area, but a domain weighs only the square root of its area."""
     areas = np.array([image.labels.size for image in images])
-    _, domain = np.unique([image.example.listed.domain for image in images], return_inverse=True)
-    borrowed = np.array([isinstance(image.example, Recoloured) for image in images], int)
+    _, domain = np.unique([image.domain for image in images], return_inverse=True)
+    borrowed = np.array([image.borrowed for image in images], int)
     weights = areas / np.sqrt(np.bincount(domain, areas))[domain]
+    if borrowed.all() or not borrowed.any():
+        return weights
     return weights / np.bincount(borrowed, weights)[borrowed] * np.where(borrowed, borrowed_share, 1 - borrowed_share)
 
 
 def train_unet(train: Sequence[Labelled], val: Sequence[Labelled], recipe: StainRecipe, run: Run) -> None:
     torch.manual_seed(run.seed)
     objective = UNetObjective(train, val, recipe, run)
-    if recipe.pretrained:
+    if run.start:
+        objective.network.load_state_dict(load_network(run.start, recipe.stage).state_dict())
+    elif recipe.pretrained:
         load_resnet(objective.network.get_submodule("body.backbone"), recipe.pretrained)
     fit(objective, recipe.schedule, run, recipe.stage.name)
     save_network(objective.network, run.out, recipe.stage, "float16")

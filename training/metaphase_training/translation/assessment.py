@@ -6,17 +6,15 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import PIL.Image
-import PIL.ImageDraw
 
 from metaphase.bundles.runners import Runner
 from metaphase.images.resample import Resampled
 from metaphase.images.tissue import find_tissue
 from metaphase.mitosis.normalise import fit_recolouring
+from metaphase.sheets import draw_sheet
 from metaphase_training.data.sets import Example
 
 _SIDE = 256
-_CAPTION = 18
 _COLUMNS = 6
 _QUANTILES = np.linspace(0.025, 0.975, 20)
 
@@ -43,17 +41,12 @@ def scanner_distance(examples: Sequence[Example], generator: Runner) -> dict[str
 def draw_normalisation(examples: Sequence[Example], generator: Runner, path: Path) -> None:
     """One image of each domain, as scanned and, below it, normalised."""
     domains = {example.listed.domain: example for example in examples}
-    rows = -(-len(domains) // _COLUMNS)
-    sheet = PIL.Image.new(
-        "RGB", (min(len(domains), _COLUMNS) * (_SIDE + 4), rows * (2 * _SIDE + _CAPTION + 4)), "white"
+    pairs = [[(domain, pixels) for pixels in _before_and_after(e, generator)] for domain, e in domains.items()]
+    draw_sheet(
+        [row for group in range(0, len(pairs), _COLUMNS) for row in zip(*pairs[group : group + _COLUMNS], strict=True)],
+        _SIDE,
+        path,
     )
-    for index, (domain, example) in enumerate(domains.items()):
-        left, top = index % _COLUMNS * (_SIDE + 4), index // _COLUMNS * (2 * _SIDE + _CAPTION + 4)
-        PIL.ImageDraw.Draw(sheet).text((left + 2, top + 3), domain[-48:], fill="black")
-        for row, pixels in enumerate(_before_and_after(example, generator)):
-            picture = PIL.Image.fromarray(pixels).resize((_SIDE, _SIDE))
-            sheet.paste(picture, (left, top + _CAPTION + row * (_SIDE + 2)))
-    sheet.save(path)
 
 
 def _before_and_after(example: Example, generator: Runner) -> tuple[np.ndarray, np.ndarray]:

@@ -33,14 +33,24 @@ class CycleGan(Objective):
 
     betas = (0.5, 0.99)
 
-    def __init__(self, generator: Callable[[], nn.Module], draw: Callable[[int], TranslationBatch]) -> None:
+    def __init__(
+        self,
+        generator: Callable[[], nn.Module],
+        critic: Callable[[], nn.Module],
+        draw: Callable[[int], TranslationBatch],
+    ) -> None:
         super().__init__()
         self.network, self.back = generator(), generator()
-        self.critics = nn.ModuleDict({"source": _patch_critic(), "target": _patch_critic()})
+        self.critics = nn.ModuleDict({"source": critic(), "target": critic()})
         self._draw = draw
 
     def loss(self, batch: int) -> Tensor:
         return self.batch_loss(self._draw(batch))
+
+    def pictures(self) -> Tensor:
+        """Rows of sources, their translations, and targets."""
+        drawn = self._draw(4)
+        return torch.cat([drawn.source.images, self.network(drawn.source.images, drawn.source.style), drawn.target])
 
     def batch_loss(self, drawn: TranslationBatch) -> Tensor:
         real = {"source": drawn.source.images, "target": drawn.target}
@@ -62,15 +72,4 @@ class CycleGan(Objective):
 
 
 def _squared_error(verdicts: Tensor, wanted: float) -> Tensor:
-    return torch.mean((verdicts - wanted) ** 2)
-
-
-def _patch_critic() -> nn.Module:
-    """No normalisation layers: they would hide the colour that it has to judge."""
-    return nn.Sequential(
-        nn.Conv2d(3, 32, 2, stride=2),
-        nn.LeakyReLU(0.2),
-        nn.Conv2d(32, 64, 2, stride=2),
-        nn.LeakyReLU(0.2),
-        nn.Conv2d(64, 1, 3),
-    )
+    return torch.mean((verdicts.float() - wanted) ** 2)

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from metaphase.bundles.weights import save_network
+from metaphase.bundles.description import NormaliseStage
+from metaphase.bundles.weights import load_network, save_network
 from metaphase.images.resample import Resampled
 from metaphase.images.tissue import find_tissue
 from metaphase.mitosis.normalise import colour_statistics
@@ -17,14 +19,17 @@ from metaphase_training.data.appearance import restain
 from metaphase_training.data.chance import pick
 from metaphase_training.data.sets import Example
 from metaphase_training.errors import TrainingError
-from metaphase_training.loop import Run, fit
-from metaphase_training.recipe import NormaliseRecipe
+from metaphase_training.loop import fit
+from metaphase_training.recipe import NormaliseRecipe, Schedule
+from metaphase_training.setting import Run
+from metaphase_training.translation.critics import colour_critic
 from metaphase_training.translation.cyclegan import CycleGan, Styled, TranslationBatch
 
 _MPP = 1.0
 _SIDE = 32
 _COLOURS = 2048
 _SWATCHES_PER_STEP = 4
+_SETTLING_ROUNDS = 5
 
 
 class ImageGenerator(PointwiseGenerator):
@@ -41,14 +46,19 @@ class NormalisingCycleGan(CycleGan):
     wanted: Tensor
 
     def __init__(self, recipe: NormaliseRecipe, draw: Callable[[int], TranslationBatch], wanted: Tensor) -> None:
-        super().__init__(lambda: ImageGenerator(recipe.stage.width), draw)
+        super().__init__(lambda: ImageGenerator(recipe.stage.width), colour_critic, draw)
         self.weight = recipe.statistics_weight
         self.register_buffer("wanted", wanted)
 
     def batch_loss(self, drawn: TranslationBatch) -> Tensor:
-        style = drawn.source.style
-        bands = PointwiseGenerator.forward(self.network, style.reshape(len(style), -1, 3), style)  # type: ignore[arg-type]
-        return super().batch_loss(drawn) + self.weight * (bands.flatten(1) - self.wanted).abs().mean()
+        return super().batch_loss(drawn) + self.weight * self.distance(drawn.source.style)
+
+    def distance(self, style: Tensor) -> Tensor:
+        return (_normalised_style(self.network, style) - self.wanted).abs().mean()
+
+
+def _normalised_style(generator: Any, style: Tensor) -> Tensor:
+    return PointwiseGenerator.forward(generator, style.reshape(len(style), -1, 3), style).flatten(1)
 
 
 def check_target(examples: Sequence[Example], target: str) -> None:
@@ -74,6 +84,35 @@ def train_normaliser(examples: Sequence[Example], recipe: NormaliseRecipe, run: 
     gan = NormalisingCycleGan(recipe, draw, _swatches(targets, 256, 0, run)[0].style.mean(dim=0))
     fit(gan, recipe.schedule, run, recipe.stage.name)
     save_network(gan.network, run.out, recipe.stage, "float32")
+
+
+def adapt_normaliser(examples: Sequence[Example], stage: NormaliseStage, schedule: Schedule, run: Run) -> list[float]:
+    """Fit the starting bundle's generator to new images. Returns their distance from the target, before and after.
+
+    A bundle holds no image of its target. The target's colours are those that the generator leaves as they are,
+    and what it makes of the new images stands in for the target's images.
+    """
+    assert run.start is not None
+    torch.manual_seed(run.seed)
+    count, first = _SWATCHES_PER_STEP * schedule.steps, ImageGenerator(stage.width).to(run.device).requires_grad_(False)
+    first.load_state_dict(load_network(run.start, stage).state_dict())
+    sources, own = (_swatches(examples, count, strength, run)[0] for strength in (0.2, 0))
+    targets, wanted = first(own.images, own.style), own.style.mean(dim=0, keepdim=True)
+    for _ in range(_SETTLING_ROUNDS):
+        wanted = _normalised_style(first, wanted)
+
+    def draw(batch: int) -> TranslationBatch:
+        a, b = torch.randint(count, (2, batch), device=run.device)
+        return TranslationBatch(
+            Styled(sources.images[a], sources.style[a]), targets[b], Styled(own.images[b], own.style[b])
+        )
+
+    gan = NormalisingCycleGan(NormaliseRecipe(stage=stage, schedule=schedule), draw, wanted[0]).to(run.device)
+    gan.network.load_state_dict(first.state_dict())
+    before = gan.distance(own.style).item()
+    fit(gan, schedule, run, stage.name)
+    save_network(gan.network, run.out, stage, "float32")
+    return [round(255 * distance, 2) for distance in (before, gan.distance(own.style).item())]
 
 
 def _swatches(examples: Sequence[Example], count: int, strength: float, run: Run) -> tuple[Styled, Tensor]:

@@ -1,0 +1,5 @@
+"""For launchers that take a module, such as accelerate's."""
+
+from metaphase.cli import main
+
+main()
