@@ -1,7 +1,9 @@
 PYTHON ?= python3
 DATA ?= ../shared/data
+DETECTRON2 ?= detectron2=*=cpu*
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 
-.PHONY: demo test test-container lint benchmark accuracy
+.PHONY: demo test test-paper test-container paper-env check-paper check-transfer lint benchmark benchmark-slides accuracy
 
 # The demo needs only the base install, so it does not wait for torch.
 .venv-demo/installed: pyproject.toml
@@ -22,13 +24,32 @@ demo: .venv-demo/installed
 		.venv-demo/bin/metaphase $$task --out demo/$$task $${MPP:+--mpp "$$MPP"} -- "$${IMAGE:-demo/synthetic.tif}" || exit; \
 	done
 
+# detectron2 is not on PyPI.
+.venv-paper/installed: pyproject.toml
+	@[ -n "$(CONDA)" ] || { echo "detectron2 comes from conda-forge: install micromamba, mamba or conda" >&2; exit 1; }
+	rm -rf $(@D)
+	"$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/$(@D)" --override-channels --channel conda-forge '$(DETECTRON2)' pip
+	$(@D)/bin/pip install --quiet --editable '.[train]' hypothesis pytest
+	touch $@
+
+paper-env: .venv-paper/installed
+
 lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
 test: lint
-	METAPHASE_DATA="$(DATA)" .venv/bin/pytest
+	METAPHASE_DATA="$(DATA)" .venv/bin/pytest --ignore tests/paper
+
+test-paper: paper-env
+	METAPHASE_DATA="$(DATA)" .venv-paper/bin/pytest tests/paper
+
+check-paper: paper-env
+	.venv-paper/bin/python checks/paper.py "$(DATA)"
+
+check-transfer: .venv/installed
+	@.venv/bin/python checks/transfer.py "$(DATA)"
 
 test-container:
 	container/test-from-scratch.sh
@@ -36,6 +57,9 @@ test-container:
 benchmark: .venv/installed
 	.venv/bin/pip install --quiet instanseg-torch==0.1.1
 	.venv/bin/python benchmarks/speed.py "$(DATA)"
+
+benchmark-slides: .venv/installed
+	.venv/bin/python benchmarks/slides.py "$(DATA)"
 
 accuracy: .venv/installed
 	.venv/bin/python benchmarks/accuracy.py "$(DATA)"

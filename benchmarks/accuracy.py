@@ -17,7 +17,9 @@ import numpy as np
 import PIL.Image
 
 from metaphase import MitosisDetector, NucleiDetector
-from metaphase.annotations.dataset import LabelledPoints, read_image_list
+from metaphase.annotations.dataset import read_image_list
+from metaphase.annotations.labels import TASK_LABELS
+from metaphase.annotations.sets import open_set
 from metaphase.bundles.torch_engine import TorchEngine
 from metaphase.evaluation.metrics import count_greedy_matches, count_optimal_matches, precision_recall_f1
 from metaphase.evaluation.table import figures_table
@@ -55,8 +57,8 @@ CHANGES = {
 class LabelledSet:
     def __init__(self, task: str, folder: Path, split: str) -> None:
         self.images = read_image_list(folder / "images.csv", split)
-        points = LabelledPoints(folder / "points.csv", read_image_list(folder / "images.csv"))
-        self.truth = [points.of(image, "mitosis" if task == "mitosis" else "nucleus") for image in self.images]
+        labels = open_set(folder).labels
+        self.truth = [labels[image.path].of(TASK_LABELS[task]) for image in self.images]
         self.count = count_greedy_matches if task == "mitosis" else count_optimal_matches
 
     def run(self, detector, change=lambda pixels, mpp: (pixels, mpp)) -> list:

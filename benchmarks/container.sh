@@ -15,6 +15,7 @@ for task in mitosis nuclei; do
   container=$(buildah from "metaphase-$task")
   sync # the store has just copied the whole image
   for _ in 1 2 3 4 5 6 7; do
+    rm -rf "$scratch/own" # a finished image would be skipped
     { time "$bin/metaphase" "$task" "$scratch/region.tif" --out "$scratch/own" --device cpu >/dev/null; } 2>>"$scratch/$task-command"
     { time buildah run -v "$scratch/region.tif:/input:ro" -v "$scratch/out:/output" "$container" -- \
       python /opt/app/process.py >/dev/null; } 2>>"$scratch/$task-container"

@@ -14,11 +14,15 @@ from speed import MPP, SIZES
 _FRAME = 1660, 1480
 
 
-def write_inputs(data: Path, folder: Path) -> None:
-    """`folder/<size>.<format>/image.<format>`: the field as TIFF, and the region in every format."""
+def frame_mosaic(data: Path) -> np.ndarray:
     listed = read_image_list(data / "mitosis/mitos14-frames/images.csv", "val")
     frames = [np.asarray(PIL.Image.open(image.path).crop((0, 0, *_FRAME))) for image in listed[::3]]
-    mosaic = np.vstack([np.hstack(frames[row * 5 : row * 5 + 5]) for row in range(4)])
+    return np.vstack([np.hstack(frames[row * 5 : row * 5 + 5]) for row in range(4)])
+
+
+def write_inputs(data: Path, folder: Path) -> None:
+    """`folder/<size>.<format>/image.<format>`: the field as TIFF, and the region in every format."""
+    mosaic = frame_mosaic(data)
 
     def path(name: str) -> Path:
         (folder / name).mkdir()

@@ -11,7 +11,9 @@ from torchvision.models.detection import FCOS
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
+from metaphase.networks.build import build_network
 from metaphase.parallel import thread_count
+from metaphase_training.recipe import load_recipe
 
 
 def fcos_seconds(width: int, height: int, mpp: float, device: str) -> float:
@@ -22,6 +24,20 @@ def fcos_seconds(width: int, height: int, mpp: float, device: str) -> float:
     tiles = 1 if max(width, height) <= 1024 else len(range(0, width, 716)) * len(range(0, height, 716))
     batches = [(min(8, tiles - start), 3, 1024, 1024) for start in range(0, tiles, 8)]
     return _seconds(lambda batch: model.head(list(model.backbone(batch).values())), batches, device)
+
+
+def paper_seconds(width: int, height: int, mpp: float, device: str) -> float:
+    """The paper's generator on 1024 px tiles and its RetinaNet on 512 px ones, without overlap or verification.
+
+    Two tiles of each are timed, and scaled to the image.
+    """
+    recipe, total = load_recipe("mitosis-paper"), 0.0
+    for stage in (recipe.normalise.stage, recipe.propose.stage):
+        network, side = build_network(stage).body.eval().to(device), stage.tile_px
+        total += (
+            _seconds(network, [(1, 3, side, side)] * 2, device) / 2 * width * height * (mpp / stage.mpp / side) ** 2
+        )
+    return total
 
 
 def instanseg_seconds(width: int, height: int, mpp: float, device: str) -> float:
@@ -50,4 +66,8 @@ def _seconds(network, shapes: list[tuple[int, ...]], device: str) -> float:
 if __name__ == "__main__":
     task, width, height, mpp, device = sys.argv[1:]
     torch.set_num_threads(thread_count())
-    print({"mitosis": fcos_seconds, "nuclei": instanseg_seconds}[task](int(width), int(height), float(mpp), device))
+    print(
+        {"mitosis": fcos_seconds, "nuclei": instanseg_seconds, "paper": paper_seconds}[task](
+            int(width), int(height), float(mpp), device
+        )
+    )

@@ -6,6 +6,7 @@ Everything runs in a child process: a child's peak memory starts from its parent
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -20,10 +21,11 @@ PEERS = {"mitosis": "FCOS-ResNet18", "nuclei": "InstanSeg's UNet"}
 FUNCTIONS = {"mitosis": "detect_mitoses", "nuclei": "detect_nuclei"}
 
 
-def cold_start(command: list, repeats: int) -> tuple[float, float]:
+def cold_start(command: list, repeats: int, out: Path) -> tuple[float, float]:
     """Median seconds from start to exit, and the highest peak memory in GB."""
     seconds, peaks = [], []
     for _ in range(repeats):
+        shutil.rmtree(out, ignore_errors=True)  # a finished image would be skipped
         start = time.perf_counter()
         child = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)
@@ -61,9 +63,12 @@ def main() -> None:
             for size, shape in SIZES.items():
                 peer = None if options.no_peers else float(script_output("peers.py", task, *shape, MPP, options.device))
                 print(f"\n{task}, {shape[0]} × {shape[1]} px" + (f"; {PEERS[task]}: {peer:.2f} s" if peer else ""))
+                if peer and task == "mitosis":
+                    paper = float(script_output("peers.py", "paper", *shape, MPP, options.device))
+                    print(f"  the paper's generator and RetinaNet: {paper:.1f} s")
                 for image in sorted(Path(inputs).glob(f"{size}.*/*"), reverse=True):
-                    for name, command in interfaces(task, image, Path(out), options.device).items():
-                        seconds, peak = cold_start(command, options.repeats)
+                    for name, command in interfaces(task, image, Path(out, "run"), options.device).items():
+                        seconds, peak = cold_start(command, options.repeats, Path(out, "run"))
                         ratio = f"  {peer / seconds:5.1f} times faster" if peer else ""
                         print(f"  {image.suffix:5} {name:11} {seconds:5.2f} s  {peak:.2f} GB{ratio}", flush=True)
                 stages = script_output("stages.py", task, Path(inputs, f"{size}.tif/image.tif"), MPP, options.device)
