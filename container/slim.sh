@@ -3,7 +3,7 @@
 set -eu
 "$1/bin/pip" uninstall --quiet --yes pip setuptools
 cd "$1"/lib/python3*/site-packages
-find numpy scipy sklearn numcodecs -type d -name tests -prune -exec rm -r {} +
+find numpy scipy sklearn -type d -name tests -prune -exec rm -r {} +
 rm -rf cv2/data onnxruntime/capi/libonnxruntime.so.* onnxruntime/transformers
 "$1/bin/python" -m compileall -q -x '^\./(scipy|sklearn|narwhals|sympy)/' . >/dev/null || true
 chmod -R a+rX "$1"

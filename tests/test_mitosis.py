@@ -10,7 +10,7 @@ from metaphase.bundles.runners import cuda_is_usable
 from metaphase.bundles.torch_engine import TorchEngine
 from metaphase.images.image import Image, Raster
 from metaphase_training.data.sets import load_splits
-from metaphase_training.recipe import Source
+from metaphase_training.schema.common import Source
 from metaphase_training.translation.assessment import scanner_distance
 from support import matches, succeed
 

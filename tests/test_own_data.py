@@ -13,8 +13,8 @@ import metaphase
 from metaphase.bundles.bundle import SHIPPED
 from metaphase.synthetic import draw_sample
 from metaphase_training.data.sets import OWN_SET, load_splits
-from metaphase_training.recipe import SplitShares
 from metaphase_training.run import train
+from metaphase_training.schema.common import SplitShares
 from support import COMMAND, REPOSITORY, matches, succeed
 
 QUICK = """
@@ -59,7 +59,7 @@ def test_the_worked_example_in_the_docs(quick, sample, tmp_path):
     assert (tmp_path / "our-model/propose.safetensors").read_bytes() != (
         SHIPPED / "mitosis/propose.safetensors"
     ).read_bytes()
-    board = EventAccumulator(str(tmp_path / "our-model/logs/propose")).Reload()
+    board = EventAccumulator(str(tmp_path / "our-model/checkpoints/logs/propose")).Reload()
     assert (board.Scalars("loss")[-1].step, board.Tags()["images"]) == (6, ["samples"])
 
 

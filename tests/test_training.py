@@ -17,6 +17,7 @@ from metaphase.networks.build import build_network
 from metaphase.networks.efficientnet import build_efficientnet
 from metaphase.nuclei.centres import VoronoiClass
 from metaphase.synthetic import draw_sample
+from metaphase_training.context import Run
 from metaphase_training.data.atlas import Atlas
 from metaphase_training.data.geometry import random_views
 from metaphase_training.data.sets import load_splits
@@ -27,9 +28,10 @@ from metaphase_training.mitosis.material import Material
 from metaphase_training.nuclei.voronoi import voronoi_labels
 from metaphase_training.pretrained import grow_efficientnet
 from metaphase_training.recipe import SHIPPED as RECIPES
-from metaphase_training.recipe import Schedule, Source, VoronoiRecipe, load_recipe
+from metaphase_training.recipe import load_recipe
 from metaphase_training.run import train
-from metaphase_training.setting import Run
+from metaphase_training.schema.common import Schedule, Source
+from metaphase_training.schema.nuclei import VoronoiRecipe
 from support import COMMAND, matches, settled, succeed
 
 MITOSIS = """

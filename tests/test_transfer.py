@@ -19,8 +19,9 @@ from metaphase.synthetic import draw_sample
 from metaphase_training.data.sets import load_splits
 from metaphase_training.errors import TrainingError
 from metaphase_training.nuclei.material import load_labelled
-from metaphase_training.recipe import Source, load_recipe
+from metaphase_training.recipe import load_recipe
 from metaphase_training.run import train
+from metaphase_training.schema.common import Source
 from metaphase_training.transfer.ensemble import judge_member
 from support import matches, succeed
 

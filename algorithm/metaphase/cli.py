@@ -4,18 +4,15 @@ import json
 import logging
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from metaphase.bundles.runners import Device
-from metaphase.cohort.folders import read_summary
-from metaphase.cohort.index import TABLE_FILE, write_index
-from metaphase.cohort.jobs import Analysis, is_table, list_jobs
-from metaphase.cohort.run import Executor, Outcome, on_this_machine, run_jobs
-from metaphase.console import aligned, command_line, complain
+from metaphase.cohort.command import analyse
+from metaphase.cohort.jobs import Analysis
+from metaphase.console import aligned, command_line
 from metaphase.errors import MetaphaseError
 from metaphase.mitosis.hotspot import DEFAULT_AREA_MM2
 from metaphase.nuclei.detector import StainChoice
@@ -69,7 +66,7 @@ def mitosis(
 ) -> None:
     """Find mitotic figures in H&E images. Each image gets OUT/<stem>/."""
     options = ("hotspot_area", hotspot_area), ("nottingham", nottingham), ("per_nuclei", per_nuclei)
-    _detect(inputs, out, mpp, split, region, scheduler, Analysis("mitosis", model, device, options))
+    raise typer.Exit(analyse(inputs, out, mpp, split, region, scheduler, Analysis("mitosis", model, device, options)))
 
 
 @app.command()
@@ -87,7 +84,7 @@ def nuclei(
 ) -> None:
     """Find nuclei in H&E or fluorescence images. Each image gets OUT/<stem>/."""
     options = ("stain", stain), ("channel", channel)
-    _detect(inputs, out, mpp, split, region, scheduler, Analysis("nuclei", model, device, options))
+    raise typer.Exit(analyse(inputs, out, mpp, split, region, scheduler, Analysis("nuclei", model, device, options)))
 
 
 @app.command()
@@ -177,49 +174,6 @@ def _training(name: str) -> Callable:
     log.setLevel(logging.INFO)
     log.addHandler(logging.StreamHandler(sys.stdout))
     return function
-
-
-def _detect(
-    inputs: list[Path],
-    out: Path,
-    mpp: float | None,
-    split: str | None,
-    region: Path | None,
-    scheduler: str | None,
-    analysis: Analysis,
-) -> None:
-    jobs, errors = list_jobs(inputs, mpp, split, region)
-    for error in errors:
-        complain(str(error))
-    failures = {}
-    for outcome in run_jobs(jobs, out, analysis, _executor(scheduler)):
-        if outcome.error:
-            complain(outcome.error)
-            failures[outcome.folder] = outcome.job.path, outcome.error
-        else:
-            print(_one_line(outcome), flush=True)
-    is_cohort = len(jobs) > 1 or any(path.is_dir() or is_table(path) for path in inputs) or (out / TABLE_FILE).exists()
-    if jobs and is_cohort:
-        write_index(out, analysis.task, failures)
-    raise typer.Exit(bool(errors or failures))
-
-
-def _executor(scheduler: str | None) -> Executor:
-    if scheduler is None:
-        return on_this_machine
-    try:
-        from metaphase.cohort.cluster import on_cluster
-    except ModuleNotFoundError as error:
-        raise MetaphaseError("--scheduler needs dask: install metaphase with its `cluster` extra") from error
-    return partial(on_cluster, scheduler)
-
-
-def _one_line(outcome: Outcome) -> str:
-    summary = read_summary(outcome.folder)
-    line = f"{outcome.job.path}: {summary['count']} found in {summary['tissue_area_mm2']:.3g} mm² of tissue"
-    if hotspot := summary.get("hotspot"):
-        line += f", {hotspot['count']} in the hotspot"
-    return f"{line} -> {outcome.folder}" + " (already done)" * outcome.skipped
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ from metaphase.mitosis.detector import MitosisDetector
 from metaphase.nuclei.detector import NucleiDetector
 from metaphase.nuclei.normalise import StainNormaliser
 from metaphase_training.card import finish_bundle, markdown_table, model_card
+from metaphase_training.context import Run
 from metaphase_training.data.sets import Example, Splits, require_points
 from metaphase_training.data.windows import cut_up
 from metaphase_training.errors import TrainingError
@@ -29,9 +30,10 @@ from metaphase_training.export import copy_stage, export_colour_generator
 from metaphase_training.mitosis.pipeline import make_detector_and_verifier
 from metaphase_training.nuclei.material import decoded, load_labelled, split_by_stain
 from metaphase_training.nuclei.pipeline import make_unet
-from metaphase_training.recipe import FineTuneRecipe, ProposeRecipe, StainRecipe, VerifierPhase, VerifyRecipe
+from metaphase_training.schema.fine_tuning import FineTuneRecipe
+from metaphase_training.schema.mitosis import ProposeRecipe, VerifierPhase, VerifyRecipe
+from metaphase_training.schema.nuclei import StainRecipe
 from metaphase_training.scoring import score_bundle
-from metaphase_training.setting import Run
 from metaphase_training.translation.normaliser import adapt_normaliser
 
 log = logging.getLogger(__name__)

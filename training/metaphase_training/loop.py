@@ -14,10 +14,10 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from metaphase.errors import reported_as
 from metaphase.files import staged_file
 from metaphase.progress import track
+from metaphase_training.context import Run
 from metaphase_training.errors import TrainingError
 from metaphase_training.logs import Board
-from metaphase_training.recipe import Schedule
-from metaphase_training.setting import Run
+from metaphase_training.schema.common import Schedule
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ def fit(objective: Objective, schedule: Schedule, run: Run, name: str) -> None:
         log.info("%s: resuming after step %d of %d", name, first, schedule.steps)
 
     saved_at, losses = time.monotonic(), []
-    with closing(Board(None if run.rank else run.out / "logs" / name, first)) as board:
+    with closing(Board(None if run.rank else run.checkpoints / "logs" / name, first)) as board:
         for done in track(range(first + 1, schedule.steps + 1), f"Training: {name}", schedule.steps - first):
             if stale == schedule.patience:
                 log.info("%s: stopped early, after step %d", name, done - 1)

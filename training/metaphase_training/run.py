@@ -16,14 +16,17 @@ from metaphase.bundles.runners import Device, choose_engine
 from metaphase.errors import reported_as
 from metaphase.files import is_hidden, write_folder
 from metaphase.parallel import thread_count
+from metaphase_training.context import Run
 from metaphase_training.data.sets import Splits, load_splits
 from metaphase_training.errors import TrainingError
 from metaphase_training.fine_tuning import check_fine_tune, fine_tune, open_start
 from metaphase_training.mitosis.pipeline import check_mitosis, train_mitosis, with_own_target
 from metaphase_training.nuclei.pipeline import check_nuclei, train_nuclei
 from metaphase_training.paper.pipeline import check_paper, train_paper
-from metaphase_training.recipe import AnyRecipe, FineTuneRecipe, MitosisRecipe, Recipe, load_recipe
-from metaphase_training.setting import Run
+from metaphase_training.recipe import AnyRecipe, load_recipe
+from metaphase_training.schema.common import Recipe
+from metaphase_training.schema.fine_tuning import FineTuneRecipe
+from metaphase_training.schema.mitosis import MitosisRecipe
 from metaphase_training.transfer.experiments import check_experiments, run_experiments
 from metaphase_training.transfer.pipeline import check_transfer, train_transfer
 

@@ -31,7 +31,7 @@ _ALPHA: dict[int, Alpha] = {EXTRASAMPLE.ASSOCALPHA: "premultiplied", EXTRASAMPLE
 def read_header(path: Path) -> Header | None:
     """None for a scanner's dialect, which is OpenSlide's to read."""
     with tifffile.TiffFile(path) as tiff:
-        if tiff.pages and _is_dialect(tiff):
+        if tiff.pages and _is_dialect(path, tiff):
             return None
         if not tiff.series:
             raise ValueError("the file is truncated or holds no image")
@@ -68,13 +68,15 @@ def read_header(path: Path) -> Header | None:
         )
 
 
-def _is_dialect(tiff: Any) -> bool:
+def _is_dialect(path: Path, tiff: Any) -> bool:
+    """Plain pyramids and Aperio's are decoded here, which is faster, unless their colours need converting."""
     page = tiff.pages.first
-    if tiff.is_ome:
+    if tiff.is_ome or not (page.is_tiled or tiff.is_ndpi):
         return False
-    if tiff.is_svs:
-        return page.compression == COMPRESSION.APERIO_JP2000_YCBC
-    return tiff.is_ndpi or tiff.is_scn or tiff.is_bif or tiff.is_philips or page.software.startswith("MedScan")
+    from openslide import OpenSlide
+
+    plain = OpenSlide.detect_format(path) in (None, "generic-tiff", "aperio")
+    return not plain or page.compression == COMPRESSION.APERIO_JP2000_YCBC
 
 
 def _streamed(path: Path, alpha: Alpha, names: tuple[str, ...]) -> Raster:

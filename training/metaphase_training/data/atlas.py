@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metaphase_training.setting import Run
+from metaphase_training.context import Run
 
 _CROPS_PER_MAP = 16
 

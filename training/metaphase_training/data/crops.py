@@ -10,9 +10,9 @@ from torch import Tensor
 from metaphase.images.image import Image, Raster
 from metaphase.images.resample import Resampled
 from metaphase.images.tissue import Tissue
+from metaphase_training.context import Run
 from metaphase_training.data.atlas import Atlas
 from metaphase_training.data.chance import Chance, pick
-from metaphase_training.setting import Run
 
 _SITES_PER_IMAGE = 1024
 

@@ -13,11 +13,12 @@ import numpy as np
 from metaphase.annotations.dataset import IMAGES_FILE, ListedImage
 from metaphase.annotations.labels import Labels
 from metaphase.annotations.sets import open_set
+from metaphase.errors import PixelSizeError
 from metaphase.images.image import Image
 from metaphase.images.reader import open_image, pixel_size, read_header
 from metaphase_training.data.windows import Window, labelled_windows
 from metaphase_training.errors import TrainingError
-from metaphase_training.recipe import Source, SplitShares
+from metaphase_training.schema.common import Source, SplitShares
 
 log = logging.getLogger(__name__)
 
@@ -82,13 +83,19 @@ def load_splits(
     held_out = {example.listed.case for example in examples if example.listed.split != "train"}
     if leaking := held_out & {example.listed.case for example in examples if example.listed.split == "train"}:
         log.info("Not training on cases that are also held out: %s", ", ".join(sorted(leaking)))
-    by_split = defaultdict(list)
+    by_split, with_labels = defaultdict(list), {example.source for example in examples if example.labels}
     for example in examples:
         split = example.listed.split
         if split == "test" and not example.listed.path.is_file():
             by_split[split].append(example)
         elif split != "train" or example.listed.case not in held_out:
-            by_split[split] += _checked_parts(example, mpp)
+            try:
+                by_split[split] += _checked_parts(example, mpp)
+            except PixelSizeError as error:
+                # Thumbnails and contact sheets lie among people's annotated slides.
+                if example.labels or example.listed.row.line or example.source not in with_labels:
+                    raise
+                log.info("Left out, being unlabelled: %s", error)
     return Splits(*(by_split[split] for split in _SPLITS))
 
 

@@ -3,7 +3,7 @@
 from metaphase.bundles.description import MitosisDescription
 from metaphase_training.card import markdown_table, model_card
 from metaphase_training.data.sets import Splits
-from metaphase_training.recipe import MitosisRecipe
+from metaphase_training.schema.mitosis import MitosisRecipe
 
 
 def mitosis_card(description: MitosisDescription, recipe: MitosisRecipe, splits: Splits, figures: dict) -> str:

@@ -10,6 +10,7 @@ from metaphase.bundles.weights import load_network, save_network
 from metaphase.files import staged_file
 from metaphase.networks.build import build_network
 from metaphase.networks.retinanet import STRIDE_PX
+from metaphase_training.context import Run
 from metaphase_training.data.appearance import as_levels, recompress, rescan, restain
 from metaphase_training.data.chance import Chance, per_image
 from metaphase_training.loop import fit, round_starts
@@ -17,8 +18,7 @@ from metaphase_training.mitosis.material import CLEARANCE_UM, Material
 from metaphase_training.mitosis.mining import MiningObjective, mine_with_detector
 from metaphase_training.mitosis.scenes import draw_cells, draw_surroundings
 from metaphase_training.pretrained import load_resnet
-from metaphase_training.recipe import ProposeRecipe
-from metaphase_training.setting import Run
+from metaphase_training.schema.mitosis import ProposeRecipe
 
 NEGATIVES_FILE = "negatives.safetensors"
 _CELL_PX, _CELLS = 64, 4  # a scene is 4 × 4 cells

@@ -19,11 +19,11 @@ from metaphase.images.tissue import find_tissue, without_glass
 from metaphase.mitosis.normalise import fit_recolouring, redrawn
 from metaphase.parallel import parallel_map
 from metaphase.progress import track
+from metaphase_training.context import Run
 from metaphase_training.data.atlas import Atlas, Views
 from metaphase_training.data.sets import Example
 from metaphase_training.data.windows import LARGEST_WHOLE_PIXELS
 from metaphase_training.mitosis.sites import Sites
-from metaphase_training.setting import Run
 
 # A label can lie between two daughter nuclei, so nothing nearer to one than this is a sure negative.
 CLEARANCE_UM = 9.0

@@ -10,11 +10,11 @@ from metaphase.bundles.description import ProposeStage
 from metaphase.images.tiles import tile_grid
 from metaphase.mitosis.anchors import decode_anchors
 from metaphase.neighbours import suppress_neighbours
+from metaphase_training.context import Run
 from metaphase_training.data.appearance import as_levels
 from metaphase_training.loop import Objective
 from metaphase_training.mitosis.material import Material
 from metaphase_training.mitosis.sites import Sites
-from metaphase_training.setting import Run
 
 _MINED_PER_MM2 = 800
 _FLAT_TOP_PER_MM2 = 25  # weight falls as 1 / (rank per mm² + this)

@@ -16,6 +16,7 @@ from metaphase.images.tissue import find_tissue
 from metaphase.mitosis.detector import MitosisDetector
 from metaphase.mitosis.normalise import fit_recolouring
 from metaphase_training.card import finish_bundle
+from metaphase_training.context import Run
 from metaphase_training.data.sets import Example, Splits, require_points
 from metaphase_training.export import (
     CALIBRATION_IMAGES,
@@ -36,8 +37,8 @@ from metaphase_training.mitosis.threshold import (
 )
 from metaphase_training.mitosis.verifier import train_verifier
 from metaphase_training.pretrained import fetch
-from metaphase_training.recipe import MitosisRecipe, NormaliseRecipe, ProposeRecipe, VerifyRecipe, load_recipe, merged
-from metaphase_training.setting import Run
+from metaphase_training.recipe import load_recipe, merged
+from metaphase_training.schema.mitosis import MitosisRecipe, NormaliseRecipe, ProposeRecipe, VerifyRecipe
 from metaphase_training.translation.assessment import draw_normalisation, scanner_distance
 from metaphase_training.translation.normaliser import check_target, train_normaliser
 

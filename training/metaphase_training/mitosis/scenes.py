@@ -11,7 +11,7 @@ from metaphase_training.data.chance import Chance, per_image, pick
 from metaphase_training.data.geometry import random_views
 from metaphase_training.mitosis.material import Material
 from metaphase_training.mitosis.sites import Sites
-from metaphase_training.recipe import Augmentation
+from metaphase_training.schema.common import Augmentation
 
 _LOOKALIKE_SHARE = 0.05
 _PLAIN_SHARE = 0.12

@@ -1,7 +1,5 @@
 """Training EfficientNet on figures and the detector's false positives: small first, then grown."""
 
-from contextlib import nullcontext
-
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
@@ -9,6 +7,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from metaphase.bundles.weights import load_network, save_network
 from metaphase.networks.build import build_network
+from metaphase_training.context import Run
 from metaphase_training.data.appearance import as_levels, recompress, rescan, restain
 from metaphase_training.data.chance import Chance, per_image
 from metaphase_training.loop import fit, round_starts
@@ -18,8 +17,7 @@ from metaphase_training.mitosis.mining import MiningObjective, hardest, look_at
 from metaphase_training.mitosis.scenes import draw_cells, draw_surroundings
 from metaphase_training.mitosis.sites import Sites
 from metaphase_training.pretrained import grow_efficientnet, load_efficientnet
-from metaphase_training.recipe import VerifierPhase, VerifyRecipe
-from metaphase_training.setting import Run
+from metaphase_training.schema.mitosis import VerifierPhase, VerifyRecipe
 
 _FIGURE_SHARE = 0.35
 _OFF_CENTRE_UM = 1.0
@@ -51,8 +49,7 @@ class VerifierObjective(MiningObjective):
 
     def loss(self, batch: int) -> Tensor:
         crops, figure = self.draw_crops(batch)
-        # On a CPU, depthwise convolutions train twice as fast in float32.
-        with self.run.mixed_precision() if crops.is_cuda else nullcontext():
+        with self.run.mixed_precision(depthwise=True):
             mitosis, atypical = self.network(as_levels(crops)).float().unbind(1)
 
         wanted = torch.where(

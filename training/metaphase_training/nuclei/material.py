@@ -16,7 +16,7 @@ from metaphase.parallel import parallel_map
 from metaphase_training.data.crops import sample_fields
 from metaphase_training.data.sets import Example, Splits
 from metaphase_training.nuclei.voronoi import voronoi_labels
-from metaphase_training.recipe import VoronoiRecipe
+from metaphase_training.schema.nuclei import VoronoiRecipe
 
 MOST_UNLABELLED_IMAGES = 200
 _FIELD_PX, _FIELDS_PER_IMAGE = 640, 6

@@ -11,6 +11,7 @@ from metaphase.bundles.description import NucleiDescription, NucleiStage, Stain
 from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.images.resample import Resampled
 from metaphase_training.card import finish_bundle, markdown_table, model_card
+from metaphase_training.context import Run
 from metaphase_training.data.sets import Example, Splits, require_points
 from metaphase_training.errors import TrainingError
 from metaphase_training.export import CALIBRATION_IMAGES, CALIBRATION_PX, export_int8
@@ -19,8 +20,7 @@ from metaphase_training.nuclei.recolour import recoloured
 from metaphase_training.nuclei.thresholds import tune_thresholds
 from metaphase_training.nuclei.unet import train_unet
 from metaphase_training.pretrained import fetch
-from metaphase_training.recipe import NucleiRecipe, StainRecipe
-from metaphase_training.setting import Run
+from metaphase_training.schema.nuclei import NucleiRecipe, StainRecipe
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from metaphase.nuclei.search import search
 from metaphase.progress import track
 from metaphase_training.data.appearance import add_ghosts, as_levels
 from metaphase_training.nuclei.material import Labelled
-from metaphase_training.recipe import StainRecipe
+from metaphase_training.schema.nuclei import StainRecipe
 
 EDGE_THRESHOLDS = np.round(np.arange(0.1, 0.91, 0.05), 2)
 CENTRE_THRESHOLDS = np.round(np.arange(0.05, 0.96, 0.025), 3)

@@ -10,6 +10,7 @@ from torch.nn.functional import avg_pool2d, cross_entropy, pad
 from metaphase.bundles.weights import load_network, save_network
 from metaphase.networks.build import build_network
 from metaphase.nuclei.centres import VoronoiClass
+from metaphase_training.context import Run
 from metaphase_training.data.appearance import (
     add_ghosts,
     as_levels,
@@ -25,8 +26,7 @@ from metaphase_training.data.geometry import random_views
 from metaphase_training.loop import Objective, fit
 from metaphase_training.nuclei.material import Labelled
 from metaphase_training.pretrained import load_resnet
-from metaphase_training.recipe import StainRecipe
-from metaphase_training.setting import Run
+from metaphase_training.schema.nuclei import StainRecipe
 
 _EMPTY_SHARE = 0.04
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import Delaunay, KDTree, QhullError
 
 from metaphase.nuclei.centres import VoronoiClass
-from metaphase_training.recipe import VoronoiRecipe
+from metaphase_training.schema.nuclei import VoronoiRecipe
 
 
 def voronoi_labels(centres_um: np.ndarray, size: tuple[int, int], mpp: float, recipe: VoronoiRecipe) -> np.ndarray:

@@ -9,14 +9,14 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from metaphase.bundles.weights import save_network
 from metaphase.networks.build import build_network
+from metaphase_training.context import Run
 from metaphase_training.data.appearance import as_levels
 from metaphase_training.data.chance import Chance
 from metaphase_training.loop import Objective, fit
 from metaphase_training.mitosis.material import Material
 from metaphase_training.mitosis.mining import look_at
 from metaphase_training.pretrained import load_efficientnet
-from metaphase_training.recipe import ClassifierRecipe
-from metaphase_training.setting import Run
+from metaphase_training.schema.paper import ClassifierRecipe
 
 
 class ClassifierObjective(Objective):
@@ -42,7 +42,9 @@ class ClassifierObjective(Objective):
 
     def loss(self, batch: int) -> Tensor:
         crops, kinds = self._draw_crops(batch)
-        return binary_cross_entropy_with_logits(self.network(as_levels(crops))[:, 0], 1.0 - kinds)
+        with self.run.mixed_precision(depthwise=True):
+            logits = self.network(as_levels(crops))[:, 0]
+        return binary_cross_entropy_with_logits(logits.float(), 1.0 - kinds)
 
     def pictures(self) -> Tensor:
         return self._draw_crops(32)[0]

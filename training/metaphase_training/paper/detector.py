@@ -13,14 +13,15 @@ from torch import Tensor
 from metaphase.bundles.description import ProposeStage
 from metaphase.bundles.weights import save_network
 from metaphase.networks.build import build_network
+from metaphase_training.context import Run
 from metaphase_training.data.chance import Chance
 from metaphase_training.loop import Objective, fit
 from metaphase_training.mitosis.material import Material
 from metaphase_training.paper.checkpoints import read_tensors
 from metaphase_training.paper.names import detectron2_name, from_detectron2
 from metaphase_training.pretrained import fetch
-from metaphase_training.recipe import Detectron2Recipe, Schedule
-from metaphase_training.setting import Run
+from metaphase_training.schema.common import Schedule
+from metaphase_training.schema.paper import Detectron2Recipe
 
 
 def build_detectron2(stage: ProposeStage, device: torch.device) -> Any:

@@ -15,6 +15,7 @@ from metaphase.bundles.weights import save_network
 from metaphase.images.tissue import Tissue, find_tissue
 from metaphase.mitosis.detector import MitosisDetector
 from metaphase_training.card import finish_bundle, markdown_table, model_card
+from metaphase_training.context import Run
 from metaphase_training.data.crops import TissueCrops
 from metaphase_training.data.sets import Example, Splits, require_points
 from metaphase_training.errors import TrainingError
@@ -23,9 +24,8 @@ from metaphase_training.loop import fit
 from metaphase_training.mitosis.material import Material
 from metaphase_training.paper.classifier import train_classifier
 from metaphase_training.pretrained import fetch
-from metaphase_training.recipe import PaperRecipe, RedrawRecipe
+from metaphase_training.schema.paper import PaperRecipe, RedrawRecipe
 from metaphase_training.scoring import score_bundle
-from metaphase_training.setting import Run
 from metaphase_training.translation.convolutional import CropCycleGan
 from metaphase_training.translation.normaliser import check_target
 

@@ -20,6 +20,6 @@ translate:
 
 he: &unet
   borrowed: 0.5
-  schedule: {steps: 1200, batch: 12, learning_rate: 0.002}
+  schedule: {steps: 800, batch: 12, learning_rate: 0.002}
 
 fluorescence: *unet

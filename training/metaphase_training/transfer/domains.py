@@ -8,6 +8,7 @@ from pathlib import Path
 from metaphase.bundles.description import Stain
 from metaphase.images.tissue import Tissue
 from metaphase.parallel import parallel_map
+from metaphase_training.context import Run
 from metaphase_training.data.sets import Example, Splits, require_points
 from metaphase_training.errors import TrainingError
 from metaphase_training.nuclei.material import (
@@ -18,13 +19,12 @@ from metaphase_training.nuclei.material import (
     load_unlabelled,
     split_by_stain,
 )
-from metaphase_training.nuclei.recolour import recoloured
 from metaphase_training.pretrained import fetch
-from metaphase_training.recipe import StainRecipe, TranslatingRecipe
-from metaphase_training.setting import Run
+from metaphase_training.schema.nuclei import StainRecipe
+from metaphase_training.schema.transfer import TranslatingRecipe
 from metaphase_training.transfer.ensemble import translate_by_ensemble
 from metaphase_training.transfer.normalisation import make_normaliser
-from metaphase_training.transfer.staging import staged_as_he
+from metaphase_training.transfer.staging import staged
 
 LEAST_IMAGES = 5
 _NAMES = {"he": "H&E", "fluorescence": "fluorescence"}
@@ -102,9 +102,7 @@ class Studio:
 
     def by_formula(self) -> LabelledSplits:
         source = self.labelled(self._domains.source)
-        if self._domains.target == "fluorescence":
-            return source.map(lambda image: recoloured(image, "fluorescence"))
-        stage = partial(staged_as_he, rule=self._domains.unet.labels)
+        stage = partial(staged, stain=self._domains.target, rule=self._domains.unet.labels)
         train, val = (sum(parallel_map(stage, part, "Recolouring"), []) for part in (source.train, source.val))
         return LabelledSplits(train, val)
 

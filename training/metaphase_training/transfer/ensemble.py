@@ -13,13 +13,13 @@ from metaphase.images.tissue import Tissue
 from metaphase.nuclei.centres import VoronoiClass
 from metaphase.progress import track
 from metaphase.sheets import draw_sheet
+from metaphase_training.context import Run
 from metaphase_training.data.appearance import as_levels
 from metaphase_training.data.crops import TissueCrops, glimpse
 from metaphase_training.errors import TrainingError
 from metaphase_training.loop import fit
 from metaphase_training.nuclei.material import Labelled, LabelledSplits
-from metaphase_training.recipe import EnsembleRecipe
-from metaphase_training.setting import Run
+from metaphase_training.schema.transfer import EnsembleRecipe
 from metaphase_training.translation.convolutional import EnsembleCycleGan
 
 log = logging.getLogger(__name__)

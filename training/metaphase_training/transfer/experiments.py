@@ -12,12 +12,13 @@ import numpy as np
 from metaphase.bundles.bundle import weights_path
 from metaphase.bundles.torch_engine import TorchEngine
 from metaphase.files import write_text
+from metaphase_training.context import Run
 from metaphase_training.data.sets import Splits, require_points
 from metaphase_training.nuclei.material import Labelled, LabelledSplits, joined, of_stain
 from metaphase_training.nuclei.thresholds import score_f1, tune_thresholds
 from metaphase_training.nuclei.unet import train_unet
-from metaphase_training.recipe import ExperimentsRecipe, StainRecipe
-from metaphase_training.setting import Run
+from metaphase_training.schema.nuclei import StainRecipe
+from metaphase_training.schema.transfer import ExperimentsRecipe
 from metaphase_training.transfer.domains import Studio, check_domains, find_domains
 from metaphase_training.transfer.findings import Trial, write_findings
 

@@ -17,13 +17,13 @@ from metaphase.networks.mixture import StainMixture, gaussians, hue_saturation_d
 from metaphase.nuclei.normalise import StainNormaliser
 from metaphase.parallel import parallel_map
 from metaphase.sheets import draw_sheet
+from metaphase_training.context import Run
 from metaphase_training.data.appearance import as_levels
 from metaphase_training.data.crops import TissueCrops, glimpse
 from metaphase_training.export import IMAGE_AXES, export_float, export_pixel_network
 from metaphase_training.loop import Objective, fit
 from metaphase_training.nuclei.material import decoded
-from metaphase_training.recipe import MixtureRecipe, StainNormalisationRecipe
-from metaphase_training.setting import Run
+from metaphase_training.schema.transfer import MixtureRecipe, StainNormalisationRecipe
 from metaphase_training.translation.convolutional import CropCycleGan
 
 _CROP_PX = 96

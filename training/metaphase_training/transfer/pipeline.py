@@ -4,11 +4,11 @@ from pathlib import Path
 
 from metaphase.bundles.description import NucleiDescription, StainNormalisation
 from metaphase_training.card import finish_bundle, model_card
+from metaphase_training.context import Run
 from metaphase_training.data.sets import Splits
 from metaphase_training.nuclei.material import joined
 from metaphase_training.nuclei.pipeline import figures_section, make_stage
-from metaphase_training.recipe import TransferRecipe
-from metaphase_training.setting import Run
+from metaphase_training.schema.transfer import TransferRecipe
 from metaphase_training.transfer.domains import Studio, check_domains, find_domains
 
 _LEARNT_FROM = {

@@ -7,10 +7,11 @@ from torch import Tensor, nn
 
 from metaphase.bundles.description import GeneratorStage
 from metaphase.networks.build import build_network
+from metaphase_training.context import Run
 from metaphase_training.data.appearance import as_levels
 from metaphase_training.data.crops import TissueCrops
-from metaphase_training.recipe import CycleGanNetworks, EnsembleRecipe
-from metaphase_training.setting import Run
+from metaphase_training.schema.common import CycleGanNetworks
+from metaphase_training.schema.transfer import EnsembleRecipe
 from metaphase_training.translation.critics import patchgan_critic, slim_critic
 from metaphase_training.translation.cyclegan import CycleGan, Styled, TranslationBatch
 

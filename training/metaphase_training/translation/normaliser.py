@@ -15,13 +15,14 @@ from metaphase.images.tissue import find_tissue
 from metaphase.mitosis.normalise import colour_statistics
 from metaphase.networks.pointwise import PointwiseGenerator
 from metaphase.parallel import parallel_map
+from metaphase_training.context import Run
 from metaphase_training.data.appearance import restain
 from metaphase_training.data.chance import pick
 from metaphase_training.data.sets import Example
 from metaphase_training.errors import TrainingError
 from metaphase_training.loop import fit
-from metaphase_training.recipe import NormaliseRecipe, Schedule
-from metaphase_training.setting import Run
+from metaphase_training.schema.common import Schedule
+from metaphase_training.schema.mitosis import NormaliseRecipe
 from metaphase_training.translation.critics import colour_critic
 from metaphase_training.translation.cyclegan import CycleGan, Styled, TranslationBatch
 

@@ -24,12 +24,12 @@ class Run:
     def checkpoints(self) -> Path:
         return self.out / "checkpoints"
 
-    def mixed_precision(self) -> torch.autocast:
-        """bfloat16 where the hardware has it; emulated, it is slower than float32."""
+    def mixed_precision(self, depthwise: bool = False) -> torch.autocast:
+        """bfloat16 where the hardware has it. Emulated, or on a CPU's depthwise convolutions, it is the slower."""
         if self.device.type == "cuda":
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
-            native = torch.cpu._is_avx512_bf16_supported()
+            native = torch.cpu._is_avx512_bf16_supported() and not depthwise
         return torch.autocast(self.device.type, torch.bfloat16, enabled=native)
 
     def mean(self, tensor: Tensor) -> Tensor:
