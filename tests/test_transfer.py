@@ -49,7 +49,7 @@ def write_set(folder, stains, labelled):
     return folder
 
 
-def recipe(folder, changes="", base="nuclei-transfer"):
+def recipe(folder, changes="", base="nuclei-transfer-normalised"):
     (folder / "tiny.yaml").write_text(f"base: {base}{TINY}")
     (folder / "changed.yaml").write_text(f"base: {folder / 'tiny.yaml'}\n{changes}")
     return str(folder / "changed.yaml")

@@ -7,11 +7,13 @@ runs: 5
 label_counts: [1000, 2000, 4500, 9000, 18000, 36000, 65000]
 
 normalise:
-  mixture: {schedule: {steps: 2000}}
+  mixture:
+    stage: {mpp: 0.5}
+    schedule: {steps: 2000, batch: 8, learning_rate: 0.005, weight_decay: 0}
   repair:
-    stage: {width: 32, blocks: 4}
+    stage: {mpp: 0.5, width: 32, blocks: 4}
     crop_um: 128
-    schedule: {steps: 20000, learning_rate: 0.0002}
+    schedule: {steps: 20000, batch: 4, learning_rate: 0.0002, weight_decay: 0, decay: second-half}
 
 translate:
   stage: {network: resnet, width: 64, blocks: 9}

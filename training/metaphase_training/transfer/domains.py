@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from metaphase.bundles.description import Stain
@@ -19,12 +18,12 @@ from metaphase_training.nuclei.material import (
     load_unlabelled,
     split_by_stain,
 )
+from metaphase_training.nuclei.staging import staged
 from metaphase_training.pretrained import fetch
 from metaphase_training.schema.nuclei import StainRecipe
 from metaphase_training.schema.transfer import TranslatingRecipe
 from metaphase_training.transfer.ensemble import translate_by_ensemble
 from metaphase_training.transfer.normalisation import make_normaliser
-from metaphase_training.transfer.staging import staged
 
 LEAST_IMAGES = 5
 _NAMES = {"he": "H&E", "fluorescence": "fluorescence"}
@@ -102,9 +101,8 @@ class Studio:
 
     def by_formula(self) -> LabelledSplits:
         source = self.labelled(self._domains.source)
-        stage = partial(staged, stain=self._domains.target, rule=self._domains.unet.labels)
-        train, val = (sum(parallel_map(stage, part, "Recolouring"), []) for part in (source.train, source.val))
-        return LabelledSplits(train, val)
+        target, rule = self._domains.target, self._domains.unet.labels
+        return LabelledSplits(staged(source.train, target, rule), staged(source.val, target, rule))
 
     def by_ensemble(self, by_formula: LabelledSplits) -> tuple[dict[str, LabelledSplits], dict[str, str]]:
         assert self._recipe.translate is not None

@@ -4,8 +4,9 @@ Recolouring is not enough. Fluorescence shows nothing but nuclei, small and tigh
 from those takes every fibre of H&E for one. H&E's nuclei stand apart, and one that learns from those misses crowds.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import cv2
 import numpy as np
@@ -13,6 +14,8 @@ from scipy.spatial import KDTree
 
 from metaphase.bundles.description import Stain
 from metaphase.images.tiles import tile_grid
+from metaphase.neighbours import suppress_neighbours
+from metaphase.parallel import parallel_map
 from metaphase_training.data.appearance import STAINS
 from metaphase_training.nuclei.material import Labelled
 from metaphase_training.nuclei.recolour import recoloured
@@ -22,13 +25,19 @@ from metaphase_training.schema.nuclei import VoronoiRecipe
 _SCENE_PX = 256
 _NUCLEUS_UM = 5.0  # the greatest radius in fluorescence
 _CROWDED_UM = 5.0  # the least distance between two centres
+_APART_UM = (4.0, 8.0)
+_SPINDLE_SHARE = 0.25
 _DIMMEST = 0.3  # of the brighter nuclei in a scene
 
 # From a zoomed plane of dye, its centres, and its true and shown pixel sizes, to a scene and its centres.
 Painter = Callable[[np.ndarray, np.ndarray, float, float, np.random.Generator], tuple[np.ndarray, np.ndarray]]
 
 
-def staged(image: Labelled, stain: Stain, rule: VoronoiRecipe) -> list[Labelled]:
+def staged(images: Sequence[Labelled], stain: Stain, rule: VoronoiRecipe) -> list[Labelled]:
+    return list(chain(*parallel_map(lambda image: _scenes(image, stain, rule), images, "Recolouring")))
+
+
+def _scenes(image: Labelled, stain: Stain, rule: VoronoiRecipe) -> list[Labelled]:
     """A scene in `stain` for each part of `image`, each with its own zoom, crowding and ground."""
     random, mpp, scenes = np.random.default_rng(int(image.pixels.sum())), image.mpp, []
     paint, zooms = _STAGINGS[stain]
@@ -38,7 +47,7 @@ def staged(image: Labelled, stain: Stain, rule: VoronoiRecipe) -> list[Labelled]
         part = dye[tile.top : tile.bottom, tile.left : tile.right]
         plane = cv2.resize(part, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC if zoom > 1 else cv2.INTER_AREA)
         pixels, xy = paint(plane, (xy[tile.owns(xy)] - tile.origin) * zoom, mpp / zoom, mpp, random)
-        scene, size = replace(image.with_pixels(pixels), centres_um=xy * mpp, borrowed=True), plane.shape[::-1]
+        scene, size = replace(image.with_pixels(pixels), centres_um=xy * mpp, borrowed=True), pixels.shape[1::-1]
         tissue = replace(scene.tissue, mask=np.ones((1, 1), bool), cell_px=np.array(size))
         scenes.append(replace(scene, tissue=tissue, labels=voronoi_labels(xy * mpp, size, mpp, rule)))
     return scenes
@@ -48,6 +57,9 @@ def _he_scene(
     plane: np.ndarray, xy: np.ndarray, mpp: float, shown_mpp: float, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     dye, xy = _thinned(plane, xy, mpp, random)
+    if random.random() < _SPINDLE_SHARE:
+        stretch = np.exp(random.uniform(0.2, 0.5)) ** np.array([1, -1])
+        dye, xy = cv2.resize(dye, None, fx=stretch[0], fy=stretch[1]), xy * stretch
     return _in_stroma(dye, shown_mpp, random), xy
 
 
@@ -70,7 +82,7 @@ def _fluorescence_scene(
 
 
 _STAGINGS: dict[Stain, tuple[Painter, tuple[float, float]]] = {  # and the range of zooms
-    "he": (_he_scene, (0.95, 1.8)),
+    "he": (_he_scene, (0.95, 2.2)),
     "fluorescence": (_fluorescence_scene, (0.65, 1.15)),
 }
 
@@ -107,13 +119,19 @@ def _thinned(
         return np.zeros_like(plane), xy
     plane = np.maximum(0, plane - 0.5 * _blur(plane, 4 / mpp))  # out-of-focus light, which brightfield lacks
     brightness = _brightness(plane, xy, mpp)
-    crowding = _at(_grain(plane.shape, 20 / mpp, random), xy) + random.normal(-0.5, 0.5)
+    crowding = _at(_grain(plane.shape, 20 / mpp, random), xy) + random.normal(-0.3, 0.7)
     kept = (random.logistic(0, 0.5, len(xy)) < crowding) & (brightness > _DIMMEST * np.percentile(brightness, 90))
+    # Fluorescence hides the border between touching nuclei. Left so, they teach the UNet to split large ones.
+    apart = suppress_neighbours(xy[kept], brightness[kept], random.uniform(*_APART_UM) / mpp)
+    kept = np.isin(np.arange(len(xy)), np.flatnonzero(kept)[apart])
     mask, nearest = _cut_out(xy, kept, plane.shape, _NUCLEUS_UM / mpp, 0.9 / mpp)
+    borders = cv2.morphologyEx(nearest.astype(np.float32), cv2.MORPH_GRADIENT, np.ones((2, 2))) > 0
+    mask *= np.clip(1 - 1.5 * _blur(borders, 0.4 / mpp), 0, 1)
     dye = np.minimum(plane * _evening_gains(plane, xy, mpp, random)[nearest], 1.6) * mask
     # Tumour nuclei are often pale within their rim, with specks of chromatin.
     hollow = np.clip(random.normal(random.uniform(0, 0.6), 0.2, len(xy)), 0, 0.85)[nearest]
     within = np.clip(_blur(dye > 0.45, 0.8 / mpp) * 3 - 1.9, 0, 1)
+    dye += random.uniform(0, 1) * np.maximum(0, dye - _blur(dye, 0.8 / mpp))  # a sharper rim
     return dye * (1 - hollow * within * (1 - 0.5 * _grain(plane.shape, 0.4 / mpp, random))), xy[kept]
 
 
