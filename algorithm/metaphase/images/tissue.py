@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 SAMPLE_UM = 1.0
 SAMPLES_PER_CELL = 8  # a side
 _BLOCK_CELLS = 64
-_COLOUR_SAMPLES = 200_000
+_COLOUR_SAMPLES, _SHARP_CELLS = 200_000, 600
 
 # All in 8-bit levels.
 _MIN_TEXTURE = 2.0  # tissue varies within a cell; glass and a stroke of ink hardly do
@@ -127,7 +127,17 @@ def find_tissue(image: Image, outline: "Geometry | None" = None) -> Tissue:
         raise ImageError(f"{image.name}: it is greyscale, where H&E in colour is needed")
     sample = colours[mask & stained.astype(bool)].reshape(-1, 3)
     sample = sample[:: max(1, len(sample) // _COLOUR_SAMPLES) | 1]
-    return Tissue(image, mask, full_cell_px, without_glass(sample)).limited_to(outline)
+    tissue = Tissue(image, mask, full_cell_px, without_glass(sample)).limited_to(outline)
+    return tissue if level is image or not tissue.mask.any() else replace(tissue, colours=_sharp_colours(tissue))
+
+
+def _sharp_colours(tissue: Tissue) -> np.ndarray:
+    """From full resolution, since a pyramid's averaging lightens the darkest colours."""
+    cells, side = np.flatnonzero(tissue.mask), int(tissue.cell_px.min())
+    rows, columns = np.divmod(cells[:: max(1, len(cells) // _SHARP_CELLS)], tissue.mask.shape[1])
+    corners = np.minimum(np.column_stack([columns, rows]) * tissue.cell_px, np.subtract(tissue.image.size, 1))
+    reads = [tissue.image.read_rgb(x, y, x + side, y + side)[::2, ::2] for x, y in corners.astype(int).tolist()]
+    return without_glass(np.concatenate([pixels.reshape(-1, 3) for pixels in reads]))
 
 
 def _is_flat(image: Image, corners: np.ndarray) -> bool:

@@ -17,7 +17,6 @@ from metaphase_training.errors import TrainingError
 from metaphase_training.export import CALIBRATION_IMAGES, CALIBRATION_PX, export_int8
 from metaphase_training.nuclei.material import Labelled, load_labelled, split_by_stain
 from metaphase_training.nuclei.recolour import recoloured
-from metaphase_training.nuclei.staging import staged
 from metaphase_training.nuclei.thresholds import tune_thresholds
 from metaphase_training.nuclei.unet import train_unet
 from metaphase_training.pretrained import fetch
@@ -87,6 +86,4 @@ def figures_section(figures: dict[Stain, dict]) -> str:
 
 def _seen_by(network: StainRecipe, examples: Sequence[Example], own: Stain) -> list[Labelled]:
     images = load_labelled(examples, own, network.stage, network.labels)
-    if own == (stain := network.stage.stain):
-        return images
-    return staged(images, stain, network.labels) if network.staged else [recoloured(image, stain) for image in images]
+    return images if own == network.stage.stain else [recoloured(image, network.stage.stain) for image in images]

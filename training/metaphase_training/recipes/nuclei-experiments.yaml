@@ -3,6 +3,7 @@ base: nuclei-transfer
 task: nuclei-experiments
 name: nuclei-experiments
 target: he
+self_training: false
 
 sources:
   - {folder: nuclei/brca-m2c}

@@ -3,6 +3,7 @@ base: nuclei
 task: nuclei-transfer
 name: nuclei-transfer
 target: auto
+self_training: true
 
 normalise: null
 

@@ -25,7 +25,6 @@ class StainRecipe(Settings):
     labels: VoronoiRecipe
     crop_um: PositiveFloat = 64
     borrowed: float = Field(0, ge=0, lt=1)  # share of crops from the other stain's images, recoloured
-    staged: bool = False  # and also set into scenes like this stain's
     schedule: Schedule
     augmentation: Augmentation = Augmentation()
 

@@ -46,6 +46,7 @@ class TranslatingRecipe(StainsRecipe):
     target: Stain | Literal["auto"] = "auto"
     normalise: StainNormalisationRecipe | None
     translate: EnsembleRecipe | None  # without it, the fixed formula alone
+    self_training: bool = False  # inter: go on with the target's images, as that UNet labels them
 
     @model_validator(mode="after")
     def _one_pixel_size(self) -> Self:
@@ -67,3 +68,4 @@ class ExperimentsRecipe(TranslatingRecipe):
     translate: EnsembleRecipe
     runs: int = Field(ge=2)
     label_counts: tuple[PositiveInt, ...] = Field(min_length=1)
+    self_training: Literal[False] = False  # no part of the paper

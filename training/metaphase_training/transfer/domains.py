@@ -18,12 +18,12 @@ from metaphase_training.nuclei.material import (
     load_unlabelled,
     split_by_stain,
 )
-from metaphase_training.nuclei.staging import staged
 from metaphase_training.pretrained import fetch
 from metaphase_training.schema.nuclei import StainRecipe
 from metaphase_training.schema.transfer import TranslatingRecipe
 from metaphase_training.transfer.ensemble import translate_by_ensemble
 from metaphase_training.transfer.normalisation import make_normaliser
+from metaphase_training.transfer.staging import staged
 
 LEAST_IMAGES = 5
 _NAMES = {"he": "H&E", "fluorescence": "fluorescence"}
@@ -106,9 +106,13 @@ class Studio:
 
     def by_ensemble(self, by_formula: LabelledSplits) -> tuple[dict[str, LabelledSplits], dict[str, str]]:
         assert self._recipe.translate is not None
-        target = self._domains.target
-        targets = self._normalised(self._unlabelled(target), target)
-        return translate_by_ensemble(by_formula, targets, target, self._recipe.translate, self._run)
+        return translate_by_ensemble(
+            by_formula, self.targets(), self._domains.target, self._recipe.translate, self._run
+        )
+
+    def targets(self) -> list[Tissue]:
+        """Fields of the target stain's train images, without their labels."""
+        return self._normalised(self._unlabelled(self._domains.target), self._domains.target)
 
     def _unlabelled(self, stain: Stain) -> list[Tissue]:
         return load_unlabelled(self._domains.splits[stain].train, stain, self._mpp)

@@ -1,5 +1,6 @@
 """A transfer recipe, from images to a finished bundle for the target stain."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from metaphase.bundles.description import NucleiDescription, StainNormalisation
@@ -10,10 +11,11 @@ from metaphase_training.nuclei.material import joined
 from metaphase_training.nuclei.pipeline import figures_section, make_stage
 from metaphase_training.schema.transfer import TransferRecipe
 from metaphase_training.transfer.domains import Studio, check_domains, find_domains
+from metaphase_training.transfer.self_training import model_labelled
 
 _LEARNT_FROM = {
-    "inter": "No label of that stain was used. Val is the other stain's, translated, so it overstates or understates "
-    "the accuracy on real images.",
+    "inter": "No label of that stain was used. Val is translated or model-labelled, so its figures do not "
+    "show the accuracy on real images.",
     "cross": "It learnt from that stain's labels and from the other stain's, translated.",
     "intra": "It learnt from that stain's labels alone.",
 }
@@ -35,6 +37,10 @@ def train_transfer(recipe: TransferRecipe, splits: Splits, run: Run) -> None:
         if recipe.translate:
             members, verdicts = studio.by_ensemble(members["formula"])
         parts.append(joined(list(members.values()), deal_val=True))
+    if recipe.supervision == "inter" and recipe.self_training:
+        teacher = replace(run, out=run.checkpoints / "teacher")
+        parts.insert(0, model_labelled(studio.targets(), parts[0], domains.unet, teacher))
+        run = replace(run, start=teacher.out)
     images = joined(parts)
     stage, figures = make_stage(images.train, images.val, domains.unet, run)
 
