@@ -63,7 +63,10 @@ FORMATS = {
             "mitosis/H03_00Aa_mitosis.jpg": IMAGE,
         },
     ),
-    "MITOS from a spreadsheet": ("H03_00Aa.tiff", {"H03_00Aa_mitosis.csv": "\ufeff30;50;1\n;;\n200;90,0;0,65\n"}),
+    "MITOS from a spreadsheet": (
+        "H03_00Aa.tiff",
+        {"H03_00Aa_mitosis.csv": "\ufeffCase 3, frame 0\n30;50;1\n;;\n200;90,0;0,65\n"},
+    ),
     "MoNuSeg": (
         "Tissue Images/a.tif",
         {
@@ -151,6 +154,7 @@ def test_only_an_outlined_area_is_scored(tmp_path):
         ({"a.csv": "x,y\n1,1", "a_mask.png": mask(1, 1)}, "count twice"),
         ({"a_mask.png": 255 - mask(255, 255)}, "background must be 0"),
         ({"a_mask.png": mask(1, 1)[:60]}, "mask's size"),
+        ({"a_mitosis.csv": "NaN,50,1\n30,50,1"}, "line 1"),
         ({"a.xml": "<html/>"}, "a.xml: not QuPath's"),
     ],
 )

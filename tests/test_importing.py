@@ -13,10 +13,15 @@ from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.images.reader import open_image
 from metaphase.images.repainted import repainted
 from metaphase.images.resample import Resampled
+from metaphase.images.tissue import find_tissue
 from metaphase.mitosis.anchors import sigmoid
 from metaphase.networks.generators import ResnetGenerator
+from metaphase_training.context import Run
+from metaphase_training.data.crops import TissueCrops
 from metaphase_training.errors import TrainingError
 from metaphase_training.paper.importing import import_bundle
+from metaphase_training.recipe import load_recipe
+from metaphase_training.translation.convolutional import CropCycleGan
 from support import settled, succeed
 
 
@@ -78,3 +83,12 @@ def test_tiles_with_their_own_statistics_fade_into_each_other(shift):
     levelled = repainted(view, lambda pixels: pixels - pixels.mean() + 128, 256).read(0, 0, 999, 999)
     assert np.ptp(levelled) > 30
     assert np.abs(np.diff(levelled.astype(int), axis=1)).max() <= 4
+
+
+def test_a_generator_that_inverts_brightness_is_noticed(sample, tmp_path):
+    run = Run(tmp_path, 0, torch.device("cpu"))
+    crops = TissueCrops([find_tissue(open_image(sample.pixels, 0.25))], 0.5, run)
+    gan = CropCycleGan(crops, crops, load_recipe("nuclei-transfer").translate, run)
+    assert not gan.inverts_brightness()
+    gan.network.register_forward_hook(lambda _module, _inputs, images: 1 - images)
+    assert gan.inverts_brightness()

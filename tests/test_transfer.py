@@ -29,7 +29,7 @@ TINY = """
 target: he
 normalise: {mixture: {schedule: {steps: 10, batch: 2}}, repair: {schedule: {steps: 4, batch: 1}}}
 translate: {epochs: 3, members: 2, schedule: {steps: 9, batch: 1}}
-he: &unet {pretrained: null, schedule: {steps: 120, batch: 4, validations: 2}}
+he: &unet {pretrained: null, schedule: {steps: 80, batch: 4, validations: 2}}
 fluorescence: *unet
 """
 
@@ -106,7 +106,7 @@ def test_a_folder_of_unlabelled_fluorescence_gets_a_bundle(resting, fluorescence
     unlabelled = write_set(tmp_path / "glow", ["fluorescence"], [])
     for table in unlabelled.glob("*.csv"):
         table.unlink()
-    settings = recipe(tmp_path, "target: auto\nnormalise: null")
+    settings = recipe(tmp_path, "target: auto\nnormalise: null\nself_training: false")
     folders = (
         "--data",
         write_set(tmp_path / "he", ["he"], ["he"]),

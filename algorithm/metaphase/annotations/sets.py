@@ -13,7 +13,7 @@ from metaphase.annotations.sidecars import image_stems, is_mitos_overlay, is_sid
 from metaphase.annotations.table import TABLE_SUFFIXES, Row, table_columns
 from metaphase.errors import TableError
 from metaphase.files import is_hidden
-from metaphase.images.reader import find_images
+from metaphase.images.reader import find_images, read_header
 from metaphase.result import SUMMARY_FILE
 
 _SNIFF_BYTES = 4096
@@ -175,6 +175,8 @@ def _with_reviews(found: LabelledSet, reviews: list[Path], nearby: list[ListedIm
         if image.path in labels:
             other = reviewed.get(image.path, "another annotation file")
             raise TableError(f"{file}: {other} also labels {image.path}; keep one")
+        if image.path.is_file() and ((header := read_header(image.path)).width, header.height) != review.size_px:
+            raise TableError(f"{file}: it reviews an image of another size than {image.path}")
         square = abs(review.mpp[0] - review.mpp[1]) < 1e-6  # if not, the size came from the file
         images[image.path] = replace(image, mpp=review.mpp[0] if square else None)
         labels[image.path], reviewed[image.path] = review.labels(), str(file)

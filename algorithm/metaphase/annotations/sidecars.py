@@ -10,7 +10,7 @@ import shapely
 
 from metaphase.annotations.labels import UNNAMED, Labels, gathered, meaning
 from metaphase.annotations.shapes import SHAPE_SUFFIXES, is_left_out, joined_outline, read_shapes
-from metaphase.annotations.table import TABLE_SUFFIXES, read_headless_table, read_point_rows
+from metaphase.annotations.table import TABLE_SUFFIXES, read_headless_table, read_point_rows, table_columns
 from metaphase.errors import TableError
 from metaphase.images.reader import IMAGE_SUFFIXES, read_header
 
@@ -103,10 +103,10 @@ def _drawn_labels(path: Path, image: Path) -> Labels:
 def _table_labels(path: Path) -> Labels:
     ending = _MITOS_ENDING.search(path.stem)
     label = ("lookalike" if ending[1] else "mitosis") if ending else "mitosis" if is_tupac(path) else UNNAMED
-    rows = read_headless_table(path)
-    if rows is None:
+    if table_columns(path, ("x", "y")):
         return gathered([(named or label, xy) for _, named, xy in read_point_rows(path)])
-    if rows and label == UNNAMED:
-        raise TableError(f"{path}: without a header, its columns may be x, y or row, column; add the line x,y")
+    if label == UNNAMED:
+        raise TableError(f"{path}: no header line names x and y, so its columns may be x, y or row, column")
+    rows = read_headless_table(path)
     xy = np.array([[row.number("1"), row.number("2")] for row in rows]).reshape(-1, 2)
     return gathered([(label, xy if ending else xy[:, ::-1])])  # TUPAC16 gives the row first

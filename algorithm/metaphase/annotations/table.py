@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 20
 _SYNONYMS = {"filename": "file", "file_name": "file", "image": "file", "x_px": "x", "y_px": "y", "class": "label"}
-_NUMBERS_ONLY = re.compile(r"""[\d\s.,;|"+eE-]*""")
+_NUMBERS = re.compile(r"""([^,;|\t]*[,;|\t])?[ "]*[+-]?\d[\d.]*[ "]*([,;|\t]|$)""")  # in the first or second cell
 _GROUPED_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
@@ -64,14 +65,16 @@ def table_columns(path: Path, required: tuple[str, ...]) -> list[str]:
         return next((header for header, _ in _possible_headers(text) if set(required) <= set(header)), [])
 
 
-def read_headless_table(path: Path) -> list[Row] | None:
-    """Rows of numbers alone, in columns named 1, 2 and 3. None if there are words, as in a header."""
+def read_headless_table(path: Path) -> list[Row]:
+    """From the first line with a number, in columns named 1, 2 and 3."""
     with reported_as(TableError, f"{path}: cannot be read"):
-        text = path.read_text(encoding="utf-8-sig")
-        if not _NUMBERS_ONLY.fullmatch(text):
-            return None
-        separator = next((separator for separator in _SEPARATORS[::-1] if separator in text), ",")
-        return _rows(path, ["1", "2", "3"], list(enumerate(csv.reader(io.StringIO(text), delimiter=separator), 1)))
+        lines = list(enumerate(path.read_text(encoding="utf-8-sig").splitlines(), start=1))
+        if not any(_NUMBERS.match(text) for _, text in lines) and any(re.search(r"\w", text) for _, text in lines):
+            raise ValueError("no header line names the columns x, y")
+        lines = list(dropwhile(lambda line: not _NUMBERS.match(line[1]), lines))
+        separator = next((separator for separator in _SEPARATORS[::-1] if lines and separator in lines[0][1]), ",")
+        cells = [(number, next(csv.reader([text], delimiter=separator), [])) for number, text in lines]
+        return _rows(path, ["1", "2", "3"], cells)
 
 
 def read_point_rows(path: Path, *also_required: str) -> Iterator[tuple[Row, str, np.ndarray]]:

@@ -68,7 +68,7 @@ class MitosisDetector(Detector[MitosisDescription]):
         nuclei = self._count_nuclei(tissue, hotspot)
         report = mitosis_content(tissue, table, threshold, hotspot)
         # The page looks up what follows from a reviewed count, so the rules exist only here.
-        counts = range(min(len(table), 2 * hotspot.count) + _MOST_ADDED)
+        counts = range(len(report["candidates"]) + _MOST_ADDED)
         report["by_count"] = [describe_count(count, hotspot, self._nottingham, nuclei) for count in counts]
         return self._result(
             tissue, table, threshold, report, hotspot=describe_hotspot(hotspot, self._nottingham, nuclei)

@@ -99,4 +99,6 @@ def _train_generator(examples: Sequence[Example], recipe: RedrawRecipe, run: Run
         np.maximum(1, side.sizes // recipe.stage.pixels(recipe.crop_um)).prod(axis=1).sum() for side in (source, target)
     )
     fit(gan, recipe.schedule.over(int(patches)), run, recipe.stage.name)
+    if gan.inverts_brightness():
+        raise TrainingError(f"{run.out}: the generator swaps nuclei and background; train with another seed")
     save_network(gan.network.translator, run.out, recipe.stage, "float32")

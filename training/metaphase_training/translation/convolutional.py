@@ -15,6 +15,8 @@ from metaphase_training.schema.transfer import EnsembleRecipe
 from metaphase_training.translation.critics import patchgan_critic, slim_critic
 from metaphase_training.translation.cyclegan import CycleGan, Styled, TranslationBatch
 
+_INVERTED_CORRELATION = -0.5
+
 
 class CropGenerator(nn.Module):
     """A bundle's generator, on the planes that the CycleGAN passes around."""
@@ -48,6 +50,11 @@ class CropCycleGan(CycleGan):
         drawn = self._draw(batch)
         with self.run.mixed_precision():
             return self.batch_loss(drawn)
+
+    @torch.no_grad()
+    def inverts_brightness(self) -> bool:
+        given, drawn, _ = self.pictures().mean(dim=1).chunk(3)
+        return bool(torch.corrcoef(torch.stack([given.flatten(), drawn.flatten()]))[0, 1] < _INVERTED_CORRELATION)
 
 
 class EnsembleCycleGan(CropCycleGan):
