@@ -23,7 +23,7 @@ def main() -> None:
         images = {"region": Path(scratch, "region.tif/image.tif")} | {
             name: Path(scratch, f"{name}.tif") for name in SLIDES
         }
-        out = Path(scratch, "out")
+        out, field = Path(scratch, "out"), Path(scratch, "field.tif/image.tif")
         for task in options.task or FUNCTIONS:
             seconds, per_mm2 = {}, {}
             for name, image in images.items():
@@ -39,8 +39,9 @@ def main() -> None:
             print(f"  200 mm² take {seconds['200-in-200'] / seconds['20-in-20']:.1f} times as long as 20")
             glass = (seconds["20-in-1020"] - seconds["20-in-20"]) / 1000 / per_mm2["200-in-200"]
             print(f"  glass costs {glass:.2%} of what tissue costs")
-            for name, repeats in (("region", 5), ("20-in-20", 1)):
-                call = f"metaphase.{DETECTORS[task]}(report=%s).detect({str(images[name])!r}).save({str(out)!r})"
+            for name, repeats in (("field", 5), ("region", 3), ("20-in-20", 1)):
+                source = str(images.get(name, field))
+                call = f"metaphase.{DETECTORS[task]}(report=%s).detect({source!r}).save({str(out)!r})"
                 without, with_ = (
                     cold_start([sys.executable, "-c", f"import metaphase; {call % wanted}"], repeats, out)[0]
                     for wanted in (False, True)

@@ -207,7 +207,16 @@ def test_the_hotspot_holds_its_count_and_measures_its_tissue(sample):
 
 @pytest.mark.parametrize(
     ("count", "score", "spans"),
-    [(0, 1, False), (7, 1, True), (8, 2, True), (14, 2, True), (15, 3, True), (30, 3, False)],
+    [
+        (0, 1, False),
+        (1, 1, False),
+        (5000, 3, False),
+        (7, 1, True),
+        (8, 2, True),
+        (14, 2, True),
+        (15, 3, True),
+        (30, 3, False),
+    ],
 )
 def test_nottingham_bands_and_the_exact_interval(count, score, spans):
     found = describe_count(count, Hotspot(np.zeros(2), np.ones(2), 2, count, 2), True, None)
