@@ -91,7 +91,7 @@ def test_accuracy_on_val(name, figure, floor, data, tmp_path):
 
 def test_normalisation_halves_the_distance_between_scanners(data, mitosis_detector):
     bundle = mitosis_detector.bundle
-    val = load_splits(data, [Source(folder="unlabelled/scanner-pairs")]).val
+    val = load_splits(data, [Source(folder="unlabelled/scanner-pairs")], "mitosis").val
     distance = scanner_distance(val, OnnxEngine().load(bundle.folder, bundle.description.normalise))
     assert distance["pairs"] == 20
     assert distance["after"] <= distance["before"] / 2

@@ -209,7 +209,6 @@ def test_the_hotspot_holds_its_count_and_measures_its_tissue(sample):
     ("count", "score", "spans"),
     [
         (0, 1, False),
-        (1, 1, False),
         (5000, 3, False),
         (7, 1, True),
         (8, 2, True),

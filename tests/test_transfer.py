@@ -29,12 +29,13 @@ TINY = """
 target: he
 normalise: {mixture: {schedule: {steps: 10, batch: 2}}, repair: {schedule: {steps: 4, batch: 1}}}
 translate: {epochs: 3, members: 2, schedule: {steps: 9, batch: 1}}
-he: &unet {pretrained: null, schedule: {steps: 80, batch: 4, validations: 2}}
+he: &unet {pretrained: null, schedule: {steps: 120, batch: 4, learning_rate: 0.005, validations: 2}, augmentation: {colour: 0.3}}
 fluorescence: *unet
 """
 
 
 def write_set(folder, stains, labelled):
+    """Fluorescent nuclei are the smaller, as in real images."""
     folder.mkdir(exist_ok=True)
     images, points = ["file,split,mpp"], ["file,x,y,label"]
     for stain in stains:
@@ -42,7 +43,7 @@ def write_set(folder, stains, labelled):
             sample, name = draw_sample(400, 400, mitoses=0, seed=seed), f"{stain}{seed}.png"
             glow = (np.clip(170 - sample.pixels[..., 0].astype(int), 0, 80) * 3).astype(np.uint8)
             PIL.Image.fromarray(sample.pixels if stain == "he" else glow).save(folder / name)
-            images.append(f"{name},{split},0.25")
+            images.append(f"{name},{split},{0.25 if stain == 'he' else 0.16}")
             points += [f"{name},{x},{y},nucleus" for x, y in sample.nuclei if stain in labelled]
     (folder / "images.csv").write_text("\n".join(images))
     (folder / "points.csv").write_text("\n".join(points))

@@ -49,6 +49,10 @@ def test_an_imported_checkpoint_gives_detectron2s_detections(sample, tmp_path):
         logits, deltas = model.head([features[name] for name in model.head_in_features])
         model.head.cls_score.weight *= 1.5 / logits[0].std()
         model.head.bbox_pred.weight *= 0.2 / deltas[0].std()
+        logits, _ = model.head([features[name] for name in model.head_in_features])
+        best = torch.cat([level[:, 1::2].flatten() for level in logits]).topk(300).values
+        model.head.cls_score.bias[1::2] += torch.tensor(0.35).logit() - best[-2:].mean()
+        model.head.cls_score.bias[::2] -= 100
     DetectionCheckpointer(model, str(tmp_path)).save("model_final")
     (tmp_path / "config.yaml").write_text(cfg.dump())
     (tmp_path / "settings.yaml").write_text("detector_class: 1")

@@ -71,8 +71,11 @@ def mine_with_detector(detector: nn.Module, stage: ProposeStage, material: Mater
 
     tiles = Sites(image, centres, torch.ones(len(image))).to(run.device)
     found = np.concatenate(look_at(detector, material, tiles, side, run, strongest_hits))
-    side_by_side = found[:, 1:3] + found[:, :1] * (sizes.max() * stage.mpp + 2 * stage.min_distance_um, 0)
-    kept = torch.tensor(found[suppress_neighbours(side_by_side, found[:, 3], stage.min_distance_um)]).float()
+    # Image by image, since hundreds of regions give millions of hits.
+    found = found[found[:, 0].argsort(kind="stable")]
+    by_image = np.split(found, np.flatnonzero(np.diff(found[:, 0])) + 1)
+    apart = [hits[suppress_neighbours(hits[:, 1:3], hits[:, 3], stage.min_distance_um)] for hits in by_image]
+    kept = torch.tensor(np.concatenate(apart)).float()
     candidates = material.clear_of_figures(Sites(kept[:, 0].long(), kept[:, 1:3], kept[:, 3]).to(run.device))
     return hardest(candidates, material)
 
