@@ -29,7 +29,10 @@ TINY = """
 target: he
 normalise: {mixture: {schedule: {steps: 10, batch: 2}}, repair: {schedule: {steps: 4, batch: 1}}}
 translate: {epochs: 3, members: 2, schedule: {steps: 9, batch: 1}}
-he: &unet {pretrained: null, schedule: {steps: 120, batch: 4, learning_rate: 0.005, validations: 2}, augmentation: {colour: 0.3}}
+he: &unet
+  pretrained: null
+  schedule: {steps: 120, batch: 4, learning_rate: 0.005, validations: 2}
+  augmentation: {colour: 0.3}
 fluorescence: *unet
 """
 
