@@ -40,7 +40,7 @@ lint: .venv/installed
 	.venv/bin/mypy
 
 test: lint
-	METAPHASE_DATA="$(DATA)" .venv/bin/pytest --ignore tests/paper
+	METAPHASE_DATA="$(DATA)" .venv/bin/pytest
 
 test-paper: paper-env
 	METAPHASE_DATA="$(DATA)" .venv-paper/bin/pytest tests/paper

@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ from hypothesis import settings
 import metaphase
 from metaphase.synthetic import draw_sample
 from support import REPOSITORY
+
+collect_ignore = [] if find_spec("detectron2") else ["paper"]  # `make test-paper` runs those
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
