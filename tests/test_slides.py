@@ -223,3 +223,9 @@ def test_nottingham_bands_and_the_exact_interval(count, score, spans):
     assert (found["nottingham"]["score"], found["nottingham"]["spans_cut_off"]) == (score, spans)
     assert poisson.cdf(count, high) == pytest.approx(0.025, abs=5e-4)
     assert low == 0 if not count else poisson.sf(count - 1, low) == pytest.approx(0.025, abs=5e-4)
+
+
+def test_the_interval_of_a_single_figure():
+    """In 0.01 mm², so that rounding does not hide its small lower bound."""
+    found = describe_count(1, Hotspot(np.zeros(2), np.ones(2), 2, 1, 0.01), False, None)
+    assert found["count_per_mm2_interval"] == [2.53, 557.16]
