@@ -1,6 +1,7 @@
 """Benchmark images, tiled from val frames full of tumour."""
 
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ def frame_mosaic(data: Path) -> np.ndarray:
 
 
 def write_inputs(data: Path, folder: Path) -> None:
-    """`folder/<size>.<format>/image.<format>`: the field as TIFF, and the region in every format."""
+    """`folder/<size>.<format>/image.<format>`: the field as TIFF, and the region in every format. And a cohort."""
     mosaic = frame_mosaic(data)
 
     def path(name: str) -> Path:
@@ -34,6 +35,10 @@ def write_inputs(data: Path, folder: Path) -> None:
     PIL.Image.fromarray(region).save(path("region.jpg"), quality=90)
     PIL.Image.fromarray(region).save(path("region.png"), compress_level=1)
     SimpleITK.WriteImage(SimpleITK.GetImageFromArray(region, isVector=True), path("region.mha"), useCompression=True)
+    (folder / "cohort").mkdir()
+    for index, (row, column) in enumerate(product(range(5), range(8))):
+        field = mosaic[1024 * row :, 1024 * column :][:1024, :1024]
+        PIL.Image.fromarray(field).save(folder / f"cohort/{index}.jpg", quality=90)
 
 
 if __name__ == "__main__":

@@ -59,6 +59,8 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as inputs, tempfile.TemporaryDirectory() as out:
         script_output("inputs.py", options.data, inputs)
+        seconds, _ = cold_start([sys.executable, "-c", "import torchvision"], options.repeats, Path(out, "run"))
+        print(f"importing torchvision: {seconds:.2f} s")
         for task in options.task or PEERS:
             for size, shape in SIZES.items():
                 peer = None if options.no_peers else float(script_output("peers.py", task, *shape, MPP, options.device))
@@ -73,6 +75,9 @@ def main() -> None:
                         print(f"  {image.suffix:5} {name:11} {seconds:5.2f} s  {peak:.2f} GB{ratio}", flush=True)
                 stages = script_output("stages.py", task, Path(inputs, f"{size}.tif/image.tif"), MPP, options.device)
                 print(" ", json.loads(stages, parse_float=lambda text: round(float(text), 3)))
+            command = interfaces(task, Path(inputs, "cohort"), Path(out, "run"), options.device)["command"]
+            seconds, peak = cold_start(command, options.repeats, Path(out, "run"))
+            print(f"\n{task}, a folder of 40 fields: {seconds:.2f} s  {peak:.2f} GB", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,8 +2,12 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +19,8 @@ R = TypeVar("R")
 
 # Each thread holds a tile's activations, and more threads than this gain little.
 MAX_DEFAULT_THREADS = 16
+
+_alone = ContextVar("alone", default=False)
 
 
 def thread_count(root: Path = Path("/")) -> int:
@@ -44,10 +50,30 @@ def _words(path: Path) -> list[str]:
 
 def parallel_map(work: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
     """Apply `work` to each item, in order. NumPy, OpenCV and the runners release the GIL."""
-    if len(items) < 2:
+    if len(items) < 2 or _alone.get():
         return [work(item) for item in items]
     pool = ThreadPoolExecutor(thread_count())
     try:
         return list(track(pool.map(work, items), label, len(items)))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """For work that has neighbours on the other cores: within it, `parallel_map` starts no threads."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
+
+
+def started_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[tuple[T, Future[R]]]:
+    """Each item with its `work`, while that of the next `threads` items is under way."""
+    with ThreadPoolExecutor(threads) as pool:
+        started = ((item, pool.submit(work, item)) for item in items)
+        ahead = deque(islice(started, threads))
+        while ahead:
+            ahead.extend(islice(started, 1))
+            yield ahead.popleft()
