@@ -21,7 +21,14 @@ from metaphase.annotations.dataset import read_image_list
 from metaphase.annotations.labels import TASK_LABELS
 from metaphase.annotations.sets import open_set
 from metaphase.bundles.torch_engine import TorchEngine
-from metaphase.evaluation.metrics import count_greedy_matches, count_optimal_matches, precision_recall_f1
+from metaphase.evaluation.metrics import (
+    MITOSIS_RADIUS_UM,
+    NUCLEUS_RADIUS_UM,
+    count_greedy_matches,
+    count_optimal_matches,
+    precision_recall_f1,
+    ranked_hits,
+)
 from metaphase.evaluation.table import figures_table
 from metaphase.result import positions
 
@@ -29,6 +36,7 @@ SETS = {
     "val": ["mitosis/mitos14-frames", "mitosis/brecahad", "mitosis/patches", "nuclei/brca-m2c", "nuclei/fluorescence"],
     "test": ["mitosis/midesec", "nuclei/tnbc", "nuclei/monuseg", "nuclei/fluorescence"],
 }
+BANDS = 0.3, 0.5, 0.7, 0.9
 SHIFTS = (1, 0), (3, 5), (37, 101)
 
 
@@ -60,6 +68,7 @@ class LabelledSet:
         labels = open_set(folder).labels
         self.truth = [labels[image.path].of(TASK_LABELS[task]) for image in self.images]
         self.count = count_greedy_matches if task == "mitosis" else count_optimal_matches
+        self.radius = MITOSIS_RADIUS_UM if task == "mitosis" else NUCLEUS_RADIUS_UM
 
     def run(self, detector, change=lambda pixels, mpp: (pixels, mpp)) -> list:
         return [detector.detect(*change(np.asarray(PIL.Image.open(image.path)), image.mpp)) for image in self.images]
@@ -70,6 +79,18 @@ class LabelledSet:
             accepted = result.candidates[result.candidates[column] >= (threshold or result.threshold)]
             counts.append(self.count(truth * image.mpp, positions(accepted) * image.mpp))
         return precision_recall_f1(np.sum(counts, axis=0))[2]
+
+    def share_right(self, results: list) -> str:
+        """Candidates in each band of scores: their mean score, and the share that is right."""
+        scores = [result.candidates["score"] for result in results]
+        hits = [
+            ranked_hits(truth * image.mpp, positions(result.candidates) * image.mpp, score, self.radius)
+            for image, truth, result, score in zip(self.images, self.truth, results, scores, strict=True)
+        ]
+        score, hit = np.concatenate(scores), np.concatenate(hits)
+        bands = np.digitize(score, BANDS)
+        members = (bands == band for band in np.unique(bands))
+        return "; ".join(f"{score[some].mean():.2f}: {hit[some].mean():.0%} of {some.sum()}" for some in members)
 
     def kept_after_shift(self, detector, results: list, shift: tuple[int, int]) -> float:
         def shifted(pixels, mpp):
@@ -108,6 +129,7 @@ def ablate(task: str, labelled: LabelledSet) -> None:
         rows |= {name: labelled.f1(labelled.run(detector, change)) for name, change in CHANGES.items()}
     for name, f1 in rows.items():
         print(f"  F1 {f1:.3f}  {name}")
+    print(f"  right, by mean score: {labelled.share_right(results)}")
     kept = min(labelled.kept_after_shift(detector, results, shift) for shift in SHIFTS)
     print(f"  {kept:.1%} of detections kept after the worst of {len(SHIFTS)} shifts", flush=True)
 

@@ -53,13 +53,24 @@ def test_a_rerun_redoes_only_what_changed_and_keeps_reviews(sample, tmp_path):
         ("c.tif", "5"),
     ]
     assert redone("--nottingham") == "abc"
-    (bundle / "bundle.json").write_text((bundle / "bundle.json").read_text().replace("0.54", "0.55"))
+    (bundle / "bundle.json").write_text((bundle / "bundle.json").read_text().replace("0.33", "0.34"))
     assert redone("--nottingham") == "abc"
     assert (out / "a/a.review.json").read_text() == "mine"
 
     (inputs / "c.tif").write_text("damaged")
     assert "c.tif" in refusal("mitosis", inputs, "--out", out, "--model", bundle, "--nottingham")
     assert [(row["status"], row["count"]) for row in rows(out)] == [("done", "2"), ("done", "5"), ("failed", "")]
+
+
+def test_images_side_by_side_give_the_files_that_they_give_one_by_one(slides, tmp_path):
+    inputs = shutil.copytree(slides, tmp_path / "in")
+    draw_sample(2100, 2100, mitoses=3).save(inputs / "3-large.tif")
+    (inputs / "5.tif").write_text("damaged")
+    for threads in "13":
+        environment = os.environ | {"METAPHASE_THREADS": threads}
+        assert "5.tif" in refusal("mitosis", inputs, "--out", tmp_path / threads, env=environment)
+    assert len(rows(tmp_path / "3")) == 9
+    assert files(tmp_path / "1") == files(tmp_path / "3")
 
 
 def test_names_stay_text_in_the_table_and_the_page(sample, tmp_path):

@@ -25,6 +25,8 @@ from metaphase_training.errors import TrainingError
 from metaphase_training.export import export_sharing_weights
 from metaphase_training.loop import Objective, fit
 from metaphase_training.mitosis.material import Material
+from metaphase_training.nuclei.faint import without_faint_points
+from metaphase_training.nuclei.material import load_labelled
 from metaphase_training.nuclei.voronoi import voronoi_labels
 from metaphase_training.pretrained import grow_efficientnet
 from metaphase_training.recipe import SHIPPED as RECIPES
@@ -176,6 +178,27 @@ def test_training_stops_early_and_a_version_1_checkpoint_resumes(tmp_path):
     released = "format_version", "steps_done", "objective", "average", "selected", "optimiser"
     torch.save({key: state[key] for key in released}, run.checkpoints / "x.pt")
     assert steps_done(steps=50, patience=3) == steps_done(steps=50, patience=3) == 15
+
+
+@pytest.mark.parametrize(("name", "stored"), [("nuclei-transfer", True), ("nuclei-experiments", False)])
+def test_a_record_with_a_flag_for_self_training_loads(name, stored, tmp_path):
+    record = {"recipe": load_recipe(name).model_dump(mode="json") | {"self_training": stored}}
+    (tmp_path / "recipe.json").write_text(json.dumps(record | {"train_labels_sha256": ""}))
+    assert load_recipe(str(tmp_path / "recipe.json")).self_training == int(stored)
+
+
+def test_points_on_faint_fluorescence_become_background(resting, fluorescence, tmp_path):
+    dimmed = fluorescence.copy()
+    dimmed[:, :200] = 100 + (dimmed[:, :200].clip(100) - 100) // 5
+    PIL.Image.fromarray(dimmed).save(tmp_path / "a.png")
+    np.savetxt(tmp_path / "a.csv", resting.nuclei, delimiter=",", header="x,y", comments="")
+    unet, examples = load_recipe("nuclei").fluorescence, load_splits(tmp_path, [Source(folder=".")], "nuclei", mpp=0.25)
+    (image,) = load_labelled(examples.train, "fluorescence", unet.stage, unet.labels)
+    kept = without_faint_points(image, unet.labels)
+    assert kept.centres_um[:, 0].min() > 45
+    assert np.count_nonzero(kept.centres_um[:, 0] > 55) > 0.95 * np.count_nonzero(resting.nuclei[:, 0] > 220) > 20
+    assert image.labels[:, :80].any()
+    assert not kept.labels[:, :80].any()
 
 
 def test_the_papers_unet_keeps_full_resolution():

@@ -44,7 +44,7 @@ commercial use.
 
 {purpose}
 
-Trained with metaphase {VERSION}; `recipe.json` holds every setting.
+Made with metaphase {VERSION}; `recipe.json` holds every setting.
 Pretrained weights: {_plain(origins)}.
 
 ## Training data

@@ -2,9 +2,10 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Levels = float | tuple[float, float, float]  # for all of red, green and blue, or for each
@@ -15,6 +16,17 @@ EfficientNetVariant = Literal["b0", "b1", "b2", "b3", "b4", "b5", "b6", "b7"]
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Calibration(Settings):
+    """Platt scaling: a line through the log-odds. The default changes nothing."""
+
+    slope: PositiveFloat = 1
+    intercept: float = 0
+
+    def apply(self, score: np.ndarray) -> np.ndarray:
+        right = np.exp(self.intercept) * score**self.slope
+        return right / (right + (1 - score) ** self.slope)
 
 
 class Stage(Settings):
@@ -127,7 +139,8 @@ class NucleiStage(PixelStage):
     encoder_stages: int = Field(ge=1, le=4)
     decoder_channels: tuple[PositiveInt, ...] = Field(min_length=1)
     edge_threshold: Probability = 0.5  # the paper's κe
-    centre_threshold: Probability = 0.5  # κc
+    centre_threshold: Probability = 0.5  # κc, on the UNet's own score
+    calibration: Calibration = Calibration()
 
     @property
     def name(self) -> str:
@@ -171,7 +184,8 @@ class MitosisDescription(Description):
     propose: ProposeStage
     verify: VerifyStage | None
     scoring: Scoring
-    threshold: Probability
+    calibration: Calibration = Calibration()
+    threshold: Probability  # on the calibrated score
 
     @property
     def networks(self) -> tuple[Stage, ...]:

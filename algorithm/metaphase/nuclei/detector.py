@@ -59,10 +59,11 @@ class NucleiDetector(Detector[NucleiDescription]):
             seen = StainNormaliser(steps.mixture, self._runner(steps.mixture), self._runner(steps.repair))(tissue)
         xy, score = search(seen, self._runner(stage), stage, self.engine.tile_px)
         xy = np.minimum(xy * np.divide(seen.image.mpp, image.mpp), (image.width - 0.5, image.height - 0.5))
-        table = make_table(xy, score)
+        table = make_table(xy, stage.calibration.apply(score))
         table = table[tissue.within_outline(positions(table))]
         report = nuclei_content(tissue, positions(table)) if self.report else None
-        return self._result(tissue, table, stage.centre_threshold, report, stain=stain, channel=channel)
+        threshold = round(stage.calibration.apply(np.array(stage.centre_threshold)).item(), 4)
+        return self._result(tissue, table, threshold, report, stain=stain, channel=channel)
 
 
 def stained_tissue(

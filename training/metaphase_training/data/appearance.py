@@ -28,6 +28,17 @@ def restain(images: Tensor, strength: float) -> Tensor:
     return torch.lerp(images.mean(dim=1, keepdim=True), images, chance.normal(0.2 * strength).exp()).clamp(0, 1)
 
 
+def fade(images: Tensor, share: float) -> Tensor:
+    """H&E: make some images pale, as thin or old sections are, and their nuclei paler than the rest."""
+    chance = per_image(images)
+    stains, unmix = _with_inverse(STAINS, images.device)
+    amounts = chance.uniform(0.45, 1, 1, 1).repeat(1, 3, 1)
+    amounts[:, 0] *= chance.uniform(0.5, 1, 1)
+    density = _mix_channels(-(images + _DARKEST).log(), (unmix @ (amounts * stains)).mT)
+    density = torch.lerp(density.mean(dim=(2, 3), keepdim=True), density, chance.uniform(0.6, 1))
+    return torch.where(chance.happens(share), ((-density).exp() - _DARKEST).clamp(0, 1), images)
+
+
 def reilluminate(images: Tensor, strength: float) -> Tensor:
     """Fluorescence: another exposure and gamma, brightness that varies from place to place, and haze."""
     chance = per_image(images)

@@ -11,7 +11,8 @@ def mitosis_card(description: MitosisDescription, recipe: MitosisRecipe, splits:
     purpose = (
         f"Finds mitotic figures in H&E images. RetinaNet proposes at {propose.mpp} µm/px, and "
         f"EfficientNet-{verify.variant.upper()} verifies {verify.crop_um:g} µm crops at {verify.mpp} µm/px. "
-        f"A figure is accepted when a weighted geometric mean of the two scores reaches {description.threshold}."
+        "The score is a weighted geometric mean of theirs, calibrated on val. "
+        f"A figure is accepted from {description.threshold}."
     )
     sets, cases = [], []
     for name, found in figures["sets"].items():
@@ -20,14 +21,17 @@ def mitosis_card(description: MitosisDescription, recipe: MitosisRecipe, splits:
             continue
         sets.append((name, found["figures"], found["precision"], found["recall"], found["f1"], found["left_out"]["f1"]))
         cases += [
-            (name, case, alone["threshold"], *alone["counts"], alone["f1"]) for case, alone in found["cases"].items()
+            (name, case, alone["threshold"], *alone["counts"], alone["f1"], alone["best_f1"])
+            for case, alone in found["cases"].items()
         ]
     sections = [
         "Measured on the CPU path, with a hit within 7.5 µm. These sets chose the threshold, so the last column "
         "judges each case at the threshold that the other cases choose. Sets cut around figures show only recall. "
         "No figure was measured on MIDOG's hidden test set.",
         markdown_table(("set", "figures", "precision", "recall", "F1", "F1, each case left out"), sets),
-        markdown_table(("set", "case left out", "threshold", "found", "false", "missed", "F1"), cases),
+        markdown_table(
+            ("set", "case left out", "threshold", "found", "false", "missed", "F1", "at its own best"), cases
+        ),
     ]
     if distance := figures.get("scanner_distance"):
         sections.append(

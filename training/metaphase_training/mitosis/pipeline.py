@@ -30,6 +30,7 @@ from metaphase_training.mitosis.detector import train_detector
 from metaphase_training.mitosis.material import Material
 from metaphase_training.mitosis.threshold import (
     THRESHOLDS,
+    calibrate,
     choose_min_score,
     choose_threshold,
     sweep,
@@ -80,9 +81,10 @@ def train_mitosis(recipe: MitosisRecipe, splits: Splits, run: Run) -> None:
     draft = MitosisDescription(
         name=recipe.name, normalise=normalise, propose=propose, verify=verify, scoring=recipe.scoring, threshold=0
     )
-    sweeps = sweep(MitosisDetector(Bundle(run.out, draft), "cpu", report=False), _scorable(splits.val))
+    uncalibrated = MitosisDetector(Bundle(run.out, draft), "cpu", report=False)
+    calibration, sweeps = calibrate(sweep(uncalibrated, _scorable(splits.val)))
     chosen = choose_threshold(sweeps)
-    description = draft.model_copy(update={"threshold": float(THRESHOLDS[chosen])})
+    description = draft.model_copy(update={"calibration": calibration, "threshold": float(THRESHOLDS[chosen])})
     figures: dict = {
         "sets": validation_figures(sweeps, chosen),
         "scanner_distance": scanner_distance(splits.val, generator) if generator else None,

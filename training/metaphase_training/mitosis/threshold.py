@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from metaphase.bundles.description import ProposeStage
+from metaphase.bundles.description import Calibration, ProposeStage
 from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.bundles.runners import Runner
 from metaphase.evaluation.metrics import precision_recall_f1, ranked_hits
@@ -16,18 +17,27 @@ from metaphase.mitosis.normalise import fit_recolouring
 from metaphase.mitosis.propose import propose
 from metaphase.progress import track
 from metaphase.result import positions
+from metaphase_training.calibration import fit_calibration
 from metaphase_training.data.sets import Example
 
 THRESHOLDS = np.round(np.arange(0.05, 0.96, 0.01), 2)
-_SMOOTHING = 0.04
+_SMOOTHING = 0.08
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """True positives, false positives and false negatives of one val image, at each of `THRESHOLDS`."""
+    """One val image's candidates, and whether each found a figure."""
 
     example: Example
-    counts: np.ndarray
+    scores: np.ndarray
+    hits: np.ndarray
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """True positives, false positives and false negatives at each of `THRESHOLDS`."""
+        accepted = self.scores >= THRESHOLDS[:, None]
+        found, false = (accepted & self.hits).sum(axis=1), (accepted & ~self.hits).sum(axis=1)
+        return np.column_stack([found, false, len(self.example.points("mitosis")) - found])
 
 
 def choose_min_score(
@@ -52,11 +62,15 @@ def sweep(detector: MitosisDetector, examples: Sequence[Example]) -> list[Sweep]
     for example in track(examples, "Validating", len(examples)):
         result = detector.detect(example.open())
         truth, scores = example.points("mitosis") * result.mpp_xy, result.candidates["score"]
-        hits = ranked_hits(truth, positions(result.candidates) * result.mpp_xy, scores)
-        accepted = scores >= THRESHOLDS[:, None]
-        found, false = (accepted & hits).sum(axis=1), (accepted & ~hits).sum(axis=1)
-        sweeps.append(Sweep(example, np.column_stack([found, false, len(truth) - found])))
+        sweeps.append(Sweep(example, scores, ranked_hits(truth, positions(result.candidates) * result.mpp_xy, scores)))
     return sweeps
+
+
+def calibrate(sweeps: Sequence[Sweep]) -> tuple[Calibration, list[Sweep]]:
+    """Sets cut around figures are left out of the fit, since nearly all of their candidates are right."""
+    sets = _by_set([member for member in sweeps if not member.example.source.centred]).values()
+    calibration = fit_calibration([[(member.scores, member.hits) for member in members] for members in sets])
+    return calibration, [replace(member, scores=calibration.apply(member.scores)) for member in sweeps]
 
 
 def choose_threshold(sweeps: Sequence[Sweep]) -> int:
@@ -77,8 +91,9 @@ def validation_figures(sweeps: Sequence[Sweep], chosen: int) -> dict[str, dict]:
         for case in sorted({member.example.listed.case for member in members}):
             others = [other for other in sweeps if other.example.listed.case != case]
             index = choose_threshold(others) if others else chosen
-            counts = _total([member for member in members if member.example.listed.case == case])[index]
-            cases[case] = {"threshold": float(THRESHOLDS[index]), "counts": counts.tolist(), **_ratios(counts)}
+            own = _total([member for member in members if member.example.listed.case == case])
+            cases[case] = {"threshold": float(THRESHOLDS[index]), "counts": own[index].tolist(), **_ratios(own[index])}
+            cases[case]["best_f1"] = round(float(precision_recall_f1(own)[:, 2].max()), 3)
         counts = _total(members)[chosen]
         figures[name] = {
             "centred": members[0].example.source.centred,

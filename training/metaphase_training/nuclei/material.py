@@ -18,6 +18,7 @@ from metaphase_training.data.sets import Example, Splits
 from metaphase_training.nuclei.voronoi import voronoi_labels
 from metaphase_training.schema.nuclei import VoronoiRecipe
 
+MODEL_LABELLED = "model-labelled"  # as a domain
 MOST_UNLABELLED_IMAGES = 200
 _FIELD_PX, _FIELDS_PER_IMAGE = 640, 6
 

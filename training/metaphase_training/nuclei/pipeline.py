@@ -15,9 +15,9 @@ from metaphase_training.context import Run
 from metaphase_training.data.sets import Example, Splits, require_points
 from metaphase_training.errors import TrainingError
 from metaphase_training.export import CALIBRATION_IMAGES, CALIBRATION_PX, export_int8
-from metaphase_training.nuclei.material import Labelled, load_labelled, split_by_stain
+from metaphase_training.nuclei.material import MODEL_LABELLED, Labelled, load_labelled, split_by_stain
 from metaphase_training.nuclei.recolour import recoloured
-from metaphase_training.nuclei.thresholds import tune_thresholds
+from metaphase_training.nuclei.thresholds import calibrated, tune_thresholds
 from metaphase_training.nuclei.unet import train_unet
 from metaphase_training.pretrained import fetch
 from metaphase_training.schema.nuclei import NucleiRecipe, StainRecipe
@@ -70,9 +70,12 @@ def make_unet(train: Sequence[Labelled], val: Sequence[Labelled], recipe: StainR
 def make_stage(
     train: Sequence[Labelled], val: Sequence[Labelled], recipe: StainRecipe, run: Run
 ) -> tuple[NucleiStage, dict]:
-    """That UNet's stage with the thresholds that val chooses, and its figures there."""
+    """That UNet's stage with the thresholds and calibration that val chooses, and its figures there."""
     make_unet(train, val, recipe, run)
-    stage, figures = tune_thresholds(val, OnnxEngine().load(run.out, recipe.stage), recipe)
+    unet = OnnxEngine().load(run.out, recipe.stage)
+    stage, figures = tune_thresholds(val, unet, recipe)
+    if real := [image for image in val if not image.borrowed and image.domain != MODEL_LABELLED]:
+        stage = calibrated(stage, real, unet)
     log.info("%s: F1 %.3f on val", stage.name, figures["f1"])
     return stage, figures
 
@@ -80,7 +83,7 @@ def make_stage(
 def figures_section(figures: dict[Stain, dict]) -> str:
     header = "stain", "images", "κe", "κc", "precision", "recall", "F1"
     table = markdown_table(header, [(stain, *found.values()) for stain, found in figures.items()])
-    method = "Measured on the CPU path, by Hungarian matching within 5 µm. Val chose the model and both thresholds."
+    method = "Measured on the CPU path, by Hungarian matching within 5 µm. Val chose the model and its thresholds."
     return f"{method}\n\n{table}"
 
 

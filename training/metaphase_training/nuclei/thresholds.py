@@ -1,4 +1,4 @@
-"""The grid search for κe and κc."""
+"""The grid search for κe and κc, and the calibration of what passes them."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -6,12 +6,13 @@ from functools import cache
 import numpy as np
 import torch
 
-from metaphase.bundles.description import NucleiStage
+from metaphase.bundles.description import NucleiStage, Stain
 from metaphase.bundles.runners import Runner
-from metaphase.evaluation.metrics import count_optimal_matches, precision_recall_f1
+from metaphase.evaluation.metrics import NUCLEUS_RADIUS_UM, count_optimal_matches, precision_recall_f1, ranked_hits
 from metaphase.nuclei.search import search
 from metaphase.progress import track
-from metaphase_training.data.appearance import add_ghosts, as_levels
+from metaphase_training.calibration import fit_calibration
+from metaphase_training.data.appearance import add_ghosts, as_levels, fade
 from metaphase_training.nuclei.material import Labelled
 from metaphase_training.schema.nuclei import StainRecipe
 
@@ -23,9 +24,10 @@ _TILE_PX = 1024
 def tune_thresholds(val: Sequence[Labelled], unet: Runner, recipe: StainRecipe) -> tuple[NucleiStage, dict]:
     """The stage with the thresholds of the best F1; and the figures there, on the stain's own images if there are any.
 
-    Borrowed images, and images with ghosts behind them, count as much as they did in training.
+    Borrowed images, faded ones and those with ghosts behind them count as much as they did in training.
     """
-    stage, ghosts = recipe.stage, recipe.augmentation.ghosts
+    stage = recipe.stage
+    hard_share = recipe.augmentation.fading if stage.stain == "he" else recipe.augmentation.ghosts
 
     def grid_figures(images: Sequence[Labelled]) -> np.ndarray:
         counts = [_grid_counts(image, unet, stage) for image in track(images, "Validating", len(images))]
@@ -36,12 +38,20 @@ def tune_thresholds(val: Sequence[Labelled], unet: Runner, recipe: StainRecipe) 
     for images, share in zip(kinds, (1 - recipe.borrowed, recipe.borrowed) if all(kinds) else (1, 1), strict=True):
         if images:
             figures.append(plain := grid_figures(images))
-            haunted = grid_figures(list(map(_with_ghosts, images))) if ghosts else plain
-            f1 = f1 + share * (plain + ghosts * (haunted - plain))[..., 2]
+            hard = grid_figures([_made_hard(image, stage.stain) for image in images]) if hard_share else plain
+            f1 = f1 + share * (plain + hard_share * (hard - plain))[..., 2]
     row, column = np.unravel_index(f1.argmax(), f1.shape)
     best = {"edge_threshold": float(EDGE_THRESHOLDS[row]), "centre_threshold": float(CENTRE_THRESHOLDS[column])}
     ratios = dict(zip(("precision", "recall", "f1"), figures[0][row, column].round(3).tolist(), strict=True))
     return stage.model_copy(update=best), {"images": len(kinds[0] or kinds[1]), **best, **ratios}
+
+
+def calibrated(stage: NucleiStage, val: Sequence[Labelled], unet: Runner) -> NucleiStage:
+    judged = []
+    for image in val:
+        xy, score = search(image.tissue, unet, stage, _TILE_PX)
+        judged.append((score, ranked_hits(image.centres_um, xy * image.mpp, score, NUCLEUS_RADIUS_UM)))
+    return stage.model_copy(update={"calibration": fit_calibration([judged])})
 
 
 def score_f1(images: Sequence[Labelled], unet: Runner, stage: NucleiStage) -> float:
@@ -52,12 +62,13 @@ def score_f1(images: Sequence[Labelled], unet: Runner, stage: NucleiStage) -> fl
     return float(precision_recall_f1(np.sum(counts, axis=0))[2])
 
 
-def _with_ghosts(image: Labelled) -> Labelled:
-    """Behind the image is itself, upside down."""
+def _made_hard(image: Labelled, stain: Stain) -> Labelled:
+    """H&E is faded. Behind fluorescence is itself, upside down."""
     torch.manual_seed(len(image.centres_um))
     planes = torch.tensor(image.pixels).permute(2, 0, 1) / 255
-    haunted = add_ghosts(torch.stack([planes, planes.flip(1, 2)]), image.mpp, share=1)
-    return image.with_pixels(as_levels(haunted)[0].round().byte().contiguous().numpy())
+    pair = torch.stack([planes, planes.flip(1, 2)])
+    hard = fade(pair, share=1) if stain == "he" else add_ghosts(pair, image.mpp, share=1)
+    return image.with_pixels(as_levels(hard)[0].round().byte().contiguous().numpy())
 
 
 def _grid_counts(image: Labelled, unet: Runner, stage: NucleiStage) -> np.ndarray:

@@ -10,11 +10,13 @@ from torch.nn.functional import avg_pool2d, cross_entropy, pad
 from metaphase.bundles.weights import load_network, save_network
 from metaphase.networks.build import build_network
 from metaphase.nuclei.centres import VoronoiClass
+from metaphase.parallel import parallel_map
 from metaphase_training.context import Run
 from metaphase_training.data.appearance import (
     add_ghosts,
     as_levels,
     empty_fields,
+    fade,
     recompress,
     reilluminate,
     rescan,
@@ -24,6 +26,7 @@ from metaphase_training.data.atlas import Atlas
 from metaphase_training.data.chance import Chance, per_image, pick
 from metaphase_training.data.geometry import random_views
 from metaphase_training.loop import Objective, fit
+from metaphase_training.nuclei.faint import without_faint_points
 from metaphase_training.nuclei.material import Labelled
 from metaphase_training.pretrained import load_resnet
 from metaphase_training.schema.nuclei import StainRecipe
@@ -57,7 +60,7 @@ class UNetObjective(Objective):
         views = random_views(self.atlas, image, site, torch.zeros_like(site), augmentation.scale)
         crops, labels = self.atlas.cut(views, stage.pixels(self.recipe.crop_um)).split([3, len(VoronoiClass)], dim=1)
         if stage.stain == "he":
-            crops = recompress(rescan(restain(crops, augmentation.colour), stage.mpp))
+            crops = recompress(rescan(restain(fade(crops, augmentation.fading), augmentation.colour), stage.mpp))
         else:
             crops = rescan(
                 reilluminate(add_ghosts(crops, stage.mpp, augmentation.ghosts), augmentation.colour), stage.mpp
@@ -98,6 +101,8 @@ def _image_weights(images: Sequence[Labelled], borrowed_share: float) -> np.ndar
 
 def train_unet(train: Sequence[Labelled], val: Sequence[Labelled], recipe: StainRecipe, run: Run) -> None:
     torch.manual_seed(run.seed)
+    if recipe.stage.stain == "fluorescence":
+        train = parallel_map(lambda image: without_faint_points(image, recipe.labels), train, "Making labels")
     objective = UNetObjective(train, val, recipe, run)
     if run.start:
         objective.network.load_state_dict(load_network(run.start, recipe.stage).state_dict())

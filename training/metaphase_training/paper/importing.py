@@ -13,6 +13,7 @@ from torch import Tensor
 from metaphase.bundles.bundle import open_bundle
 from metaphase.bundles.description import (
     AnchorLevel,
+    Calibration,
     EfficientNetVariant,
     Levels,
     MitosisDescription,
@@ -114,6 +115,7 @@ def import_bundle(
         propose=own.get("propose", shipped.description.propose),
         verify=own.get("verify", None if detector else shipped.description.verify),
         scoring=Scoring(detector_weight=0) if detector or verifier else shipped.description.scoring,
+        calibration=Calibration() if detector or verifier else shipped.description.calibration,
         threshold=threshold if chosen.threshold is None else chosen.threshold,
     )
     for stage in description.networks:

@@ -3,7 +3,7 @@ base: nuclei-transfer
 task: nuclei-experiments
 name: nuclei-experiments
 target: he
-self_training: false
+self_training: 0
 
 sources:
   - {folder: nuclei/brca-m2c}
@@ -15,4 +15,5 @@ runs: 3
 label_counts: [500, 26000]
 
 he:
+  augmentation: {fading: 0}
   schedule: {steps: 250, batch: 8, learning_rate: 0.003}

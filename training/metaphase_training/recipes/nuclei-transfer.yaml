@@ -3,7 +3,7 @@ base: nuclei
 task: nuclei-transfer
 name: nuclei-transfer
 target: auto
-self_training: true
+self_training: 2
 
 normalise: null
 
@@ -15,6 +15,7 @@ translate:
 
 he:
   borrowed: 0.5
+  augmentation: {fading: 0.6}
   schedule: {steps: 1500, batch: 12, learning_rate: 0.002}
 
 fluorescence:

@@ -24,7 +24,7 @@ he:
 fluorescence:
   stage: {stain: fluorescence, mpp: 0.5, encoder_stages: 2, decoder_channels: [64, 32]}
   pretrained: timm/resnet18.a1_in1k
-  labels: {max_radius_um: 5, class_weights: [1, 3, 1, 5]}
-  schedule: {steps: 5500, batch: 12, learning_rate: 0.002}
+  labels: {max_radius_um: 5, class_weights: [2.5, 3, 1, 5], faintest: 0.4}
+  schedule: {steps: 7500, batch: 12, learning_rate: 0.002}
   augmentation: {colour: 0.4, scale: 0.5, ghosts: 0.6}
   borrowed: 0.45

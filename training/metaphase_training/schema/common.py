@@ -59,6 +59,7 @@ class Augmentation(Settings):
     scale: NonNegativeFloat = 0.25
     paste: Probability = 0.5
     ghosts: Probability = 0
+    fading: Probability = 0
 
 
 class CycleGanNetworks(Settings):

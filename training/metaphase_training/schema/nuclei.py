@@ -17,6 +17,7 @@ class VoronoiRecipe(Settings):
     edge_width_um: PositiveFloat = 1.5
     max_radius_um: PositiveFloat | None  # background beyond this; without it, the paper's rule alone
     class_weights: tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat]  # background, edge, object, centre
+    faintest: float = Field(0, ge=0, lt=1)  # fluorescence: train points under this share of the bright ones are dropped
 
 
 class StainRecipe(Settings):

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from metaphase.bundles.description import (
     MixtureStage,
@@ -46,7 +46,9 @@ class TranslatingRecipe(StainsRecipe):
     target: Stain | Literal["auto"] = "auto"
     normalise: StainNormalisationRecipe | None
     translate: EnsembleRecipe | None  # without it, the fixed formula alone
-    self_training: bool = False  # inter: go on with the target's images, as that UNet labels them
+    self_training: NonNegativeInt = (
+        0  # inter: rounds of going on with the target's images, as the last UNet labels them
+    )
 
     @model_validator(mode="after")
     def _one_pixel_size(self) -> Self:
@@ -68,4 +70,4 @@ class ExperimentsRecipe(TranslatingRecipe):
     translate: EnsembleRecipe
     runs: int = Field(ge=2)
     label_counts: tuple[PositiveInt, ...] = Field(min_length=1)
-    self_training: Literal[False] = False  # no part of the paper
+    self_training: int = Field(0, ge=0, le=0)  # no part of the paper

@@ -37,11 +37,11 @@ def train_transfer(recipe: TransferRecipe, splits: Splits, run: Run) -> None:
         if recipe.translate:
             members, verdicts = studio.by_ensemble(members["formula"])
         parts.append(joined(list(members.values()), deal_val=True))
-    if recipe.supervision == "inter" and recipe.self_training:
-        teacher = replace(run, out=run.checkpoints / "teacher")
-        parts.insert(0, model_labelled(studio.targets(), parts[0], domains.unet, teacher))
-        run = replace(run, start=teacher.out)
     images = joined(parts)
+    for number in range(recipe.self_training if recipe.supervision == "inter" else 0):
+        teacher = replace(run, out=run.checkpoints / (f"teacher-{number + 1}" if number else "teacher"))
+        images = joined([model_labelled(studio.targets(), images, domains.unet, teacher), *parts])
+        run = replace(run, start=teacher.out)
     stage, figures = make_stage(images.train, images.val, domains.unet, run)
 
     normalise = None
