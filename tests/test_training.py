@@ -24,6 +24,7 @@ from metaphase_training.data.sets import load_splits
 from metaphase_training.errors import TrainingError
 from metaphase_training.export import export_sharing_weights
 from metaphase_training.loop import Objective, fit
+from metaphase_training.mitosis import mining
 from metaphase_training.mitosis.material import Material
 from metaphase_training.nuclei.faint import without_faint_points
 from metaphase_training.nuclei.material import load_labelled
@@ -221,6 +222,20 @@ def test_b6_grown_from_b0_gives_its_outputs_also_after_export(tmp_path):
     export_sharing_weights(tmp_path, stage, crops[0].numpy())
     exported = OnnxEngine().load(tmp_path, stage)(crops.numpy())[0]
     np.testing.assert_allclose(exported, load_network(tmp_path, stage)(crops), atol=1e-3)
+
+
+def test_each_round_of_mining_searches_another_sample_of_a_large_set(trained, drawn, tmp_path, monkeypatch):
+    run, stage = Run(tmp_path, 0, torch.device("cpu")), load_recipe("mitosis").propose.stage
+    material = Material(load_splits(drawn, [Source(folder=".")], "mitosis").train, None, 0.5, run)
+    detector, seen = load_network(trained, stage), []
+    detector.register_forward_pre_hook(lambda _, crops: seen.append(crops[0]))
+    mining.mine_with_detector(detector, stage, material, run, 1)
+    monkeypatch.setattr(mining, "MOST_SEARCHED_MM2", 0.15**2)  # one of the three images
+    for step in (1, 2, 1):
+        mining.mine_with_detector(detector, stage, material, run, step)
+    whole, first, second, again = seen
+    assert 0.15 < len(first) / len(whole) < 0.5
+    assert (torch.equal(first, second), torch.equal(first, again)) == (False, True)
 
 
 def test_labels_follow_pixels_through_any_view(drawn, tmp_path):

@@ -33,7 +33,7 @@ class DetectorObjective(MiningObjective):
 
     def before_step(self, step: int) -> None:
         if step in round_starts(self.recipe.schedule.steps, self.recipe.mining_rounds):
-            self.negatives += mine_with_detector(self.network, self.recipe.stage, self.material, self.run)
+            self.negatives += mine_with_detector(self.network, self.recipe.stage, self.material, self.run, step)
 
     def loss(self, batch: int) -> Tensor:
         stage = self.recipe.stage
@@ -86,11 +86,11 @@ def train_detector(material: Material, recipe: ProposeRecipe, run: Run) -> None:
     objective = DetectorObjective(material, recipe, run)
     if run.start:
         objective.network.load_state_dict(load_network(run.start, recipe.stage).state_dict())
-        objective.negatives = mine_with_detector(objective.network.to(run.device), recipe.stage, material, run)
+        objective.negatives = mine_with_detector(objective.network.to(run.device), recipe.stage, material, run, 0)
     elif recipe.pretrained:
         load_resnet(objective.network.get_submodule("body.backbone"), recipe.pretrained)
     fit(objective, recipe.schedule, run, recipe.stage.name)
-    negatives = objective.negatives + mine_with_detector(objective.network, recipe.stage, material, run)
+    last = mine_with_detector(objective.network, recipe.stage, material, run, recipe.schedule.steps)
     with staged_file(run.checkpoints / NEGATIVES_FILE) as path:
-        path.write_bytes(save(vars(negatives)))
+        path.write_bytes(save(vars(objective.negatives + last)))
     save_network(objective.network, run.out, recipe.stage, "float16")

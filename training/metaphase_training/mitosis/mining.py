@@ -16,6 +16,7 @@ from metaphase_training.loop import Objective
 from metaphase_training.mitosis.material import Material
 from metaphase_training.mitosis.sites import Sites
 
+MOST_SEARCHED_MM2 = 100.0  # in one round, so that its time and memory do not grow with the data
 _MINED_PER_MM2 = 800
 _FLAT_TOP_PER_MM2 = 25  # weight falls as 1 / (rank per mm² + this)
 _PROBABLY_REAL_PER_MM2 = 12  # where labels are missing, the top ranks are mostly true figures
@@ -52,7 +53,8 @@ def look_at(network: nn.Module, material: Material, sites: Sites, side: int, run
     return results
 
 
-def mine_with_detector(detector: nn.Module, stage: ProposeStage, material: Material, run: Run) -> Sites:
+def mine_with_detector(detector: nn.Module, stage: ProposeStage, material: Material, run: Run, step: int) -> Sites:
+    """Of more than `MOST_SEARCHED_MM2`, each `step` searches another sample."""
     sizes = material.atlas.sizes.cpu().numpy()
     # Whole cores, so that every crop has one size.
     grids = [tile_grid(width, height, _CORE_PX, multiple=_CORE_PX) for width, height in sizes.tolist()]
@@ -69,7 +71,8 @@ def mine_with_detector(detector: nn.Module, stage: ProposeStage, material: Mater
         usable = (np.abs(hits.anchor_xy - side / 2) < _CORE_PX / 2) & (xy > 2) & (xy < sizes[owner] - 2)
         return np.column_stack([owner, xy * stage.mpp, hits.score])[usable.all(axis=1)]
 
-    tiles = Sites(image, centres, torch.ones(len(image))).to(run.device)
+    searched = np.random.default_rng((run.seed, step)).random(len(image)) < _searched_share(material)
+    tiles = Sites(image, centres, torch.ones(len(image)))[torch.from_numpy(searched)].to(run.device)
     found = np.concatenate(look_at(detector, material, tiles, side, run, strongest_hits))
     # Image by image, since hundreds of regions give millions of hits.
     found = found[found[:, 0].argsort(kind="stable")]
@@ -85,10 +88,16 @@ def hardest(scored: Sites, material: Material, copies: int = 1) -> Sites:
     scored = scored[scored.weight.argsort(descending=True, stable=True)]
     group_of = material.source_of * 2 + material.fully_labelled
     rank_per_mm2 = torch.zeros_like(scored.weight)
+    searched_mm2 = copies * _searched_share(material) * material.area_mm2
     for group in group_of.unique():
         members = group_of[scored.image] == group
         ranks = members.cumsum(0)[members] - 1
-        rank_per_mm2[members] = ranks / (copies * material.area_mm2[group_of == group].sum().clamp(min=1e-3))
+        rank_per_mm2[members] = ranks / searched_mm2[group_of == group].sum().clamp(min=1e-3)
     trusted = material.fully_labelled[scored.image] | (rank_per_mm2 > _PROBABLY_REAL_PER_MM2)
     ranked = scored.weighted(1 / (rank_per_mm2 + _FLAT_TOP_PER_MM2))[trusted & (rank_per_mm2 < _MINED_PER_MM2)]
     return material.shared_by_source(ranked, "negatives")
+
+
+def _searched_share(material: Material) -> float:
+    atlas = material.atlas
+    return min(1, MOST_SEARCHED_MM2 / (atlas.sizes.prod(dim=1).sum().item() * atlas.mpp**2 / 1e6))
