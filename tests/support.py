@@ -53,3 +53,8 @@ def settled(network):
         module.momentum = 1
     network(torch.rand(32, 3, 48, 48) * 4 - 2)
     return network.eval()
+
+
+def joint_score(candidates):
+    """The shipped mitosis bundle's score before calibration."""
+    return candidates["detector_score"] ** 0.8 * candidates["verifier_score"] ** 0.2

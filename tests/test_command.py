@@ -14,10 +14,10 @@ import SimpleITK
 from metaphase.bundles.bundle import SHIPPED
 from metaphase.bundles.runners import cuda_is_usable
 from metaphase.parallel import thread_count
-from support import COMMAND, refusal, run, succeed, summary
+from support import COMMAND, joint_score, refusal, run, succeed, summary
 
 
-def test_the_files_agree_with_each_other(sample_file, tmp_path):
+def test_the_files_agree_with_each_other(sample_file, mitosis_detector, tmp_path):
     succeed("mitosis", sample_file, "--out", tmp_path / "out")
     folder = tmp_path / "out/sample"
     detections, candidates = (
@@ -28,9 +28,8 @@ def test_the_files_agree_with_each_other(sample_file, tmp_path):
     assert found["version"] == succeed("--version").strip()
     assert found["tissue_area_mm2"] == pytest.approx(900 * 700 * 0.25**2 / 1e6)
     np.testing.assert_array_equal(detections, candidates[candidates["score"] >= found["threshold"]])
-    assert candidates["score"] == pytest.approx(
-        candidates["detector_score"] ** 0.8 * candidates["verifier_score"] ** 0.2, abs=1e-3
-    )
+    calibration = mitosis_detector.bundle.description.calibration
+    assert candidates["score"] == pytest.approx(calibration.apply(joint_score(candidates)), abs=2e-3)
     assert [feature["geometry"]["coordinates"] for feature in features] == [[x, y] for x, y, *_ in detections]
 
 

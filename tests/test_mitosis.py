@@ -12,7 +12,7 @@ from metaphase.images.image import Image, Raster
 from metaphase_training.data.sets import load_splits
 from metaphase_training.schema.common import Source
 from metaphase_training.translation.assessment import scanner_distance
-from support import matches, succeed
+from support import joint_score, matches, succeed
 
 FRAME_MPP = 0.2273
 
@@ -68,10 +68,10 @@ def test_torch_agrees_with_the_tuned_path(device, frames, on_frames):
     differences = []
     for frame, tuned in zip(frames[::6], on_frames[::6], strict=True):
         candidates = reference.detect(frame, FRAME_MPP).candidates
-        for x, y, score, *_ in tuned.table.tolist():
+        for x, y, score in zip(tuned.table["x_px"], tuned.table["y_px"], joint_score(tuned.table), strict=True):
             distance = np.hypot(candidates["x_px"] - x, candidates["y_px"] - y)
             assert distance.min() < 15
-            differences.append(abs(candidates["score"][distance.argmin()] - score))
+            differences.append(abs(joint_score(candidates)[distance.argmin()] - score))
     assert np.mean(differences) < 0.02
 
 
