@@ -116,6 +116,7 @@ def test_a_trained_nuclei_bundle_finds_nuclei_in_its_stain_only(drawn, sample, f
     ("change", "cause"),
     [
         ("propose: {schedule: {stepz: 1}}", "propose.schedule.stepz"),
+        ("propose: {mining_rounds: 1}\npropose: {pretrained: null}", 'duplicate key "propose"'),
         ("propose: {stage: {mpp: 0.4}}", "stride of 8"),
         ("verify: {stage: {variant: b0}}", "must grow"),
         ("normalise: {stage: {target: gt450}}", "the train domains are: drawn"),

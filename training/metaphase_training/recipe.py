@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import yaml
 from pydantic import Field, TypeAdapter
+from ruamel.yaml import YAML
 
 from metaphase.errors import reported_as
 from metaphase_training.errors import TrainingError
@@ -33,12 +33,17 @@ def _read(recipe: str) -> dict[str, Any]:
     path = shipped.get(recipe, Path(recipe))
     if not path.is_file():
         raise TrainingError(f"{recipe}: not a recipe file, nor a shipped recipe ({', '.join(shipped)})")
-    content = yaml.safe_load(path.read_bytes())
+    content = read_yaml(path)
     if not isinstance(content, dict):
         raise ValueError("a recipe is a mapping of settings")
     if "train_labels_sha256" in content:  # a run's own recipe.json
         return content["recipe"]
     return merged(_read(content.pop("base")), content) if "base" in content else content
+
+
+def read_yaml(path: Path) -> Any:
+    """A key that is given twice is an error, since one of its values would be lost."""
+    return YAML(typ="safe", pure=True).load(path)
 
 
 def merged(base: Any, changes: Any) -> Any:

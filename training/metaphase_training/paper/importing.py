@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 import torch
-import yaml
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
@@ -35,7 +34,7 @@ from metaphase_training.errors import TrainingError
 from metaphase_training.export import copy_stage, export_pixel_network
 from metaphase_training.paper.checkpoints import read_tensors
 from metaphase_training.paper.names import from_detectron2
-from metaphase_training.recipe import merged
+from metaphase_training.recipe import merged, read_yaml
 
 log = logging.getLogger(__name__)
 
@@ -90,9 +89,9 @@ def import_bundle(
     if out.exists() and any(out.iterdir()):
         raise TrainingError(f"{out}: is not empty; choose another --out")
     with reported_as(TrainingError, str(settings)):
-        chosen = ImportSettings.model_validate(_read_yaml(settings))
+        chosen = ImportSettings.model_validate(_settings_in(settings))
     with reported_as(TrainingError, f"{config}: not a config that detectron2 dumped"):
-        cfg = merged(_ZOO_CONFIG, _read_yaml(config))
+        cfg = merged(_ZOO_CONFIG, _settings_in(config))
     readers = [
         (generator, lambda state: _generator(state, chosen)),
         (detector, lambda state: _detector(state, cfg, chosen, alone=not verifier)),
@@ -130,8 +129,8 @@ def import_bundle(
     log.info("Finished: %s. Its threshold is untested: check it with `metaphase evaluate`", out)
 
 
-def _read_yaml(path: Path | None) -> dict:
-    return (path and yaml.safe_load(path.read_bytes())) or {}
+def _settings_in(path: Path | None) -> dict:
+    return (path and read_yaml(path)) or {}
 
 
 def _generator(state: dict[str, Tensor], settings: ImportSettings) -> Imported:
