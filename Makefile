@@ -3,7 +3,7 @@ DATA ?= ../shared/data
 DETECTRON2 ?= detectron2=*=cpu*
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 
-.PHONY: demo test test-paper test-container paper-env check-paper check-transfer lint benchmark benchmark-slides accuracy
+.PHONY: demo test test-paper test-container paper-env check-paper check-transfer lint benchmark benchmark-slides benchmark-evaluation accuracy
 
 # The demo needs only the base install, so it does not wait for torch.
 .venv-demo/installed: pyproject.toml
@@ -60,6 +60,9 @@ benchmark: .venv/installed
 
 benchmark-slides: .venv/installed
 	.venv/bin/python benchmarks/slides.py "$(DATA)"
+
+benchmark-evaluation: .venv/installed
+	.venv/bin/python benchmarks/evaluation.py "$(DATA)"
 
 accuracy: .venv/installed
 	.venv/bin/python benchmarks/accuracy.py "$(DATA)"

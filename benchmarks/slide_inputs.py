@@ -13,9 +13,11 @@ from inputs import frame_mosaic
 from speed import MPP
 
 TILE_PX, PERIOD_PX = 256, 4096  # tissue repeats, so that each level's tiles are encoded once
+# The simplest scanner's dialect that is left to OpenSlide.
+TRESTLE = {"software": "MedScan", "description": "OverlapsXY= 0 0 0 0 0 0"}
 
 
-def write_slide(pattern: np.ndarray, path: Path, tissue_mm2: float, total_mm2: float) -> None:
+def write_slide(pattern: np.ndarray, path: Path, tissue_mm2: float, total_mm2: float, tags: dict) -> None:
     """Tissue fills whole periods from the top left; the rest is glass."""
     period_mm2 = (PERIOD_PX * MPP / 1000) ** 2
     columns = math.ceil(math.sqrt(total_mm2 / period_mm2))
@@ -37,10 +39,11 @@ def write_slide(pattern: np.ndarray, path: Path, tissue_mm2: float, total_mm2: f
             shape = rows * PERIOD_PX // shrink, columns * PERIOD_PX // shrink, 3
             options = {"tile": (TILE_PX, TILE_PX), "compression": "jpeg", "subfiletype": int(shrink > 1)}
             per_cm = {"resolution": (1e4 / MPP / shrink,) * 2, "resolutionunit": "centimeter"}
-            file.write(encoded, shape=shape, dtype=np.uint8, metadata=None, **options, **per_cm)
+            file.write(encoded, shape=shape, dtype=np.uint8, metadata=None, **options, **per_cm, **tags)
 
 
 if __name__ == "__main__":
     mosaic = frame_mosaic(Path(sys.argv[1]))[1500 : 1500 + PERIOD_PX, 2000 : 2000 + PERIOD_PX]
-    for name in sys.argv[3:]:  # <tissue>-in-<total>, in mm²
-        write_slide(mosaic, Path(sys.argv[2], f"{name}.tif"), *map(float, name.split("-in-")))
+    for name in sys.argv[3:]:  # <tissue>-in-<total>[-openslide], in mm²
+        tissue, _, total, *dialect = name.split("-")
+        write_slide(mosaic, Path(sys.argv[2], f"{name}.tif"), float(tissue), float(total), TRESTLE if dialect else {})

@@ -6,9 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from speed import FUNCTIONS, cold_start, script_output
+from speed import FUNCTIONS, MPP, cold_start, script_output
 
-SLIDES = ("20-in-20", "20-in-1020", "200-in-200")
+SLIDES = ("20-in-20", "20-in-20-openslide", "20-in-1020", "200-in-200")
 DETECTORS = {"mitosis": "MitosisDetector", "nuclei": "NucleiDetector"}
 
 
@@ -27,7 +27,7 @@ def main() -> None:
         for task in options.task or FUNCTIONS:
             seconds, per_mm2 = {}, {}
             for name, image in images.items():
-                command = [Path(sys.executable).with_name("metaphase"), task, image, "--out", out]
+                command = [Path(sys.executable).with_name("metaphase"), task, image, "--out", out, "--mpp", MPP]
                 seconds[name], peak = cold_start(command, 3 if name == "region" else 1, out)
                 summary = json.loads((out / image.stem / "summary.json").read_text())
                 per_mm2[name] = seconds[name] / summary["tissue_area_mm2"]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,6 +33,7 @@ class Labels:
         return self.points.get(label, np.empty((0, 2)))
 
 
+@lru_cache
 def meaning(name: str) -> str:
     """The one of LABELS that a class name stands for, or else the name itself."""
     plain = name.casefold().replace("_", " ")

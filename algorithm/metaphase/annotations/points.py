@@ -28,4 +28,6 @@ def points_text(table: np.ndarray) -> Iterator[str]:
 
 def read_points(path: Path) -> np.ndarray:
     """N × 3: x, y and score."""
-    return np.array([[row.number(name) for name in COLUMNS] for row in read_table(path, COLUMNS)]).reshape(-1, 3)
+    return np.fromiter((row.number(name) for row in read_table(path, COLUMNS) for name in COLUMNS), float).reshape(
+        -1, 3
+    )

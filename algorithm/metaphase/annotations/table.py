@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import dropwhile
 from pathlib import Path
@@ -35,7 +35,7 @@ class Row:
 
     def number(self, column: str) -> float:
         text = self.text(column)
-        if _GROUPED_OR_DECIMAL.fullmatch(text):
+        if "," in text and _GROUPED_OR_DECIMAL.fullmatch(text):
             raise self.error(f"{column} is {text!r}, whose comma may mark decimals or thousands; use a decimal point")
         try:
             value = float(text.replace(",", "."))
@@ -49,12 +49,13 @@ class Row:
         return TableError(f"{self.path}, line {self.line}: {cause}" if self.line else f"{self.path}: {cause}")
 
 
-def read_table(path: Path, required: tuple[str, ...]) -> list[Row]:
+def read_table(path: Path, required: tuple[str, ...]) -> Iterator[Row]:
     """The rows below the first line that names every `required` column. Column names become lower case."""
     with reported_as(TableError, f"{path}: cannot be read"):
         for header, reader in _possible_headers(path.read_text(encoding="utf-8-sig")):
             if set(required) <= set(header):
-                return _rows(path, header, [(reader.line_num, cells) for cells in reader])
+                yield from _rows(path, header, ((reader.line_num, cells) for cells in reader))
+                return
     raise TableError(f"{path}: no header line names the columns {', '.join(required)}")
 
 
@@ -74,7 +75,7 @@ def read_headless_table(path: Path) -> list[Row]:
         lines = list(dropwhile(lambda line: not _NUMBERS.match(line[1]), lines))
         separator = next((separator for separator in _SEPARATORS[::-1] if lines and separator in lines[0][1]), ",")
         cells = [(number, next(csv.reader([text], delimiter=separator), [])) for number, text in lines]
-        return _rows(path, ["1", "2", "3"], cells)
+        return list(_rows(path, ["1", "2", "3"], cells))
 
 
 def read_point_rows(path: Path, *also_required: str) -> Iterator[tuple[Row, str, np.ndarray]]:
@@ -98,15 +99,14 @@ def _column_names(cells: list[str]) -> list[str]:
     return [name if _SYNONYMS.get(name) in names else _SYNONYMS.get(name, name) for name in names]
 
 
-def _rows(path: Path, header: list[str], lines: list[tuple[int, list[str]]]) -> list[Row]:
+def _rows(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:
     if repeated := {name for name in header if name and header.count(name) > 1}:
         raise TableError(f"{path}: more than one column is named {min(repeated)}")
-    rows, repeats = [], {header[0], *_SYNONYMS}
+    repeats = {header[0], *_SYNONYMS}
     for line, untrimmed in lines:
         cells = [cell.strip() for cell in untrimmed]
         row = Row(path, line, dict(zip(header, cells + [""] * len(header), strict=False)))
         if any(cells[len(header) :]):
             raise row.error("it has more cells than the header; a decimal comma needs quotes or another separator")
         if any(cells) and (cells[0].lower() not in repeats or _column_names(cells) != header):
-            rows.append(row)
-    return rows
+            yield row

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from grand_challenge_metrics.scorers import find_hits_for_targets, score_detection
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial import KDTree
@@ -28,6 +27,8 @@ class ImageMatch:
 
 def count_greedy_matches(truth: np.ndarray, predicted: np.ndarray, radius: float = MITOSIS_RADIUS_UM) -> np.ndarray:
     """True positives, false positives and false negatives, by MIDOG's own scorer."""
+    from grand_challenge_metrics.scorers import score_detection  # slow to import, and nuclei do without it
+
     score = score_detection(ground_truth=truth, predictions=predicted, radius=radius)
     return np.array([score.true_positives, score.false_positives, score.false_negatives])
 
@@ -45,6 +46,8 @@ def count_optimal_matches(truth: np.ndarray, predicted: np.ndarray, radius: floa
 
 def ranked_hits(truth: np.ndarray, xy: np.ndarray, scores: np.ndarray, radius: float = MITOSIS_RADIUS_UM) -> np.ndarray:
     """Best score first, each candidate takes its nearest unclaimed true point."""
+    from grand_challenge_metrics.scorers import find_hits_for_targets
+
     if not len(truth) or not len(xy):
         return np.zeros(len(xy), bool)
     return claim_in_order(find_hits_for_targets(targets=xy, predictions=truth, radius=radius), scores)

@@ -77,7 +77,7 @@ class Atlas:
 
     def _at(self, index: Tensor) -> Tensor:
         if self._pixels is not None:
-            return self._pixels[index].float()
+            return self._pixels.index_select(0, index.flatten()).view(*index.shape, -1).float()
         # Mapped anew for a few crops at a time, so that the pages that were read do not stay with this process.
         parts = [
             np.asarray(np.memmap(self._file, np.uint8, "r").reshape(-1, self._channels)[part.numpy()])
