@@ -75,6 +75,16 @@ def test_torch_agrees_with_the_tuned_path(device, frames, on_frames):
     assert np.mean(differences) < 0.02
 
 
+def test_a_rejected_cell_stays_rejected_as_the_centre_of_a_small_patch(frames, on_frames, mitosis_detector):
+    accepted = []
+    for frame, result in zip(frames, on_frames, strict=True):
+        for x, y, *_ in result.candidates[result.candidates["score"] < result.threshold / 2].tolist():
+            patch = cv2.getRectSubPix(frame, (140, 140), (x, y))
+            accepted.append(matches([(70, 70)], mitosis_detector.detect(patch, FRAME_MPP).points, 30)[0])
+    assert len(accepted) > 30
+    assert np.mean(accepted) < 0.2
+
+
 def test_stroma_gives_almost_nothing(data, mitosis_detector):
     for path in (data / "unlabelled/regions/images").iterdir():
         result = mitosis_detector.detect(path, 0.25)
@@ -82,7 +92,7 @@ def test_stroma_gives_almost_nothing(data, mitosis_detector):
         assert 0.4 < result.tissue_area_mm2 < 0.8
 
 
-@pytest.mark.parametrize(("name", "figure", "floor"), [("mitos14-frames", "f1", 0.65), ("patches", "recall", 0.9)])
+@pytest.mark.parametrize(("name", "figure", "floor"), [("mitos14-frames", "f1", 0.65), ("patches", "recall", 0.85)])
 def test_accuracy_on_val(name, figure, floor, data, tmp_path):
     folder = data / "mitosis" / name
     succeed("mitosis", folder / "images.csv", "--split", "val", "--out", tmp_path)

@@ -46,6 +46,7 @@ propose:
   stage:
     mpp: 0.5
     anchors: [{stride_um: 4, sizes_um: [12.5]}]
+    second_look_um: 32
   pretrained: timm/resnet18.a1_in1k
   mining_rounds: 4
   schedule: {steps: 6000, batch: 32, learning_rate: 0.002}
