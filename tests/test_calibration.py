@@ -36,6 +36,7 @@ def test_too_few_detections_keep_the_ranking(hits):
 def test_a_bundle_from_before_calibration_gives_the_networks_own_scores(version, either_detector, sample, tmp_path):
     bundle = shutil.copytree(SHIPPED / either_detector.task, tmp_path / "bundle")
     stored = json.loads((bundle / "bundle.json").read_text()) | {"format_version": version}
+    stored.pop("atypical_calibration", None)
     calibration, *_ = (Calibration(**part.pop("calibration")) for part in stored.get("stages", [stored]))
     (bundle / "bundle.json").write_text(json.dumps(stored))
     old = type(either_detector)(bundle, "cpu").detect(sample.pixels, 0.25).candidates["score"]

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import metaphase
+from metaphase.annotations.dataset import read_image_list
 from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.bundles.runners import cuda_is_usable
 from metaphase.bundles.torch_engine import TorchEngine
@@ -97,6 +98,15 @@ def test_accuracy_on_val(name, figure, floor, data, tmp_path):
     folder = data / "mitosis" / name
     succeed("mitosis", folder / "images.csv", "--split", "val", "--out", tmp_path)
     assert json.loads(succeed("evaluate", tmp_path, folder, "--split", "val", "--json"))["pooled"][figure] >= floor
+
+
+def test_atypical_figures_are_told_from_typical_ones(data, mitosis_detector):
+    verdicts = {"true": [], "false": []}
+    for image in read_image_list(data / "mitosis/patches/images.csv", "val"):
+        result = mitosis_detector.detect(image.path, image.mpp)
+        central = result.table[np.linalg.norm(result.points - 64, axis=1) < 30]
+        verdicts[image.row.text("atypical").lower()].extend(central["atypical"][:1] >= 0.5)
+    assert np.mean(verdicts["true"]) + 1 - np.mean(verdicts["false"]) >= 2 * 0.78
 
 
 def test_normalisation_halves_the_distance_between_scanners(data, mitosis_detector):

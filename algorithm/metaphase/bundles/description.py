@@ -185,6 +185,7 @@ class MitosisDescription(Description):
     verify: VerifyStage | None
     scoring: Scoring
     calibration: Calibration = Calibration()
+    atypical_calibration: Calibration = Calibration()
     threshold: Probability  # on the calibrated score
 
     @property

@@ -96,6 +96,8 @@ class MitosisDetector(Detector[MitosisDescription]):
             names += ["verifier_score", *stages.verify.outputs[1:]]
         kept = suppress_neighbours(xy_um, score, stages.propose.min_distance_um)
         scores = dict(zip(names, found[kept, 2:].T, strict=True))
+        if "atypical" in scores:
+            scores["atypical"] = stages.atypical_calibration.apply(scores["atypical"])
         table = make_table(xy_um[kept] / tissue.image.mpp, stages.calibration.apply(score[kept]), **scores)
         return table[tissue.within_outline(positions(table))]
 

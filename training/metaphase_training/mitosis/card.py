@@ -33,6 +33,12 @@ def mitosis_card(description: MitosisDescription, recipe: MitosisRecipe, splits:
             ("set", "case left out", "threshold", "found", "false", "missed", "F1", "at its own best"), cases
         ),
     ]
+    if atypical := figures.get("atypical"):
+        sections.append(
+            f"On the {atypical['figures']} found figures that val marks as typical or atypical, `atypical` ≥ 0.5 has a "
+            f"balanced accuracy of {atypical['balanced_accuracy']}; with each case left out of its calibration, "
+            f"{atypical['left_out']}."
+        )
     if distance := figures.get("scanner_distance"):
         sections.append(
             f"Normalisation takes the colour distance between two scans of one tissue from {distance['before']} to "

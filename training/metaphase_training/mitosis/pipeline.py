@@ -25,6 +25,7 @@ from metaphase_training.export import (
     export_int8,
     export_sharing_weights,
 )
+from metaphase_training.mitosis.atypical import calibrate_atypical
 from metaphase_training.mitosis.card import mitosis_card
 from metaphase_training.mitosis.detector import train_detector
 from metaphase_training.mitosis.material import Material
@@ -84,9 +85,14 @@ def train_mitosis(recipe: MitosisRecipe, splits: Splits, run: Run) -> None:
     uncalibrated = MitosisDetector(Bundle(run.out, draft), "cpu", report=False)
     calibration, sweeps = calibrate(sweep(uncalibrated, _scorable(splits.val)))
     chosen = choose_threshold(sweeps)
-    description = draft.model_copy(update={"calibration": calibration, "threshold": float(THRESHOLDS[chosen])})
+    threshold = float(THRESHOLDS[chosen])
+    atypical_calibration, atypical = calibrate_atypical(sweeps, threshold)
+    description = draft.model_copy(
+        update={"calibration": calibration, "atypical_calibration": atypical_calibration, "threshold": threshold}
+    )
     figures: dict = {
         "sets": validation_figures(sweeps, chosen),
+        "atypical": atypical,
         "scanner_distance": scanner_distance(splits.val, generator) if generator else None,
     }
     for name, found in figures["sets"].items():

@@ -29,6 +29,7 @@ class Sweep:
     """One val image's candidates, and whether each found a figure."""
 
     example: Example
+    candidates: np.ndarray
     scores: np.ndarray
     hits: np.ndarray
 
@@ -62,7 +63,8 @@ def sweep(detector: MitosisDetector, examples: Sequence[Example]) -> list[Sweep]
     for example in track(examples, "Validating", len(examples)):
         result = detector.detect(example.open())
         truth, scores = example.points("mitosis") * result.mpp_xy, result.candidates["score"]
-        sweeps.append(Sweep(example, scores, ranked_hits(truth, positions(result.candidates) * result.mpp_xy, scores)))
+        hits = ranked_hits(truth, positions(result.candidates) * result.mpp_xy, scores)
+        sweeps.append(Sweep(example, result.candidates, scores, hits))
     return sweeps
 
 
