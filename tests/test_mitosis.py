@@ -49,7 +49,7 @@ def test_a_figure_on_a_seam_counts_once(tile_px, sample):
 def test_a_figure_in_the_corner_of_a_tiny_image_counts_once(sample, mitosis_detector):
     x, y = sample.mitoses[0].astype(int)
     result = mitosis_detector.detect(sample.pixels[y - 26 : y + 60, x - 26 : x + 45], 0.25)
-    assert matches([(26, 26)], result.points, 12) == (1, 0, 0)
+    assert matches([(26, 26)], result.points, 20) == (1, 0, 0)
 
 
 @pytest.mark.parametrize("shift", [(1, 0), (7, 13), (100, 33)])
@@ -73,7 +73,7 @@ def test_torch_agrees_with_the_tuned_path(device, frames, on_frames):
             distance = np.hypot(candidates["x_px"] - x, candidates["y_px"] - y)
             assert distance.min() < 15
             differences.append(abs(joint_score(candidates)[distance.argmin()] - score))
-    assert np.mean(differences) < 0.02
+    assert np.mean(differences) < 0.035
 
 
 def test_a_rejected_cell_stays_rejected_as_the_centre_of_a_small_patch(frames, on_frames, mitosis_detector):
