@@ -178,6 +178,15 @@ def test_an_oversized_file_is_refused_from_its_header(tmp_path):
         open_image(path, 0.25)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["large.jpg", "large.png"])
+def test_a_picture_past_pillows_own_limit_is_read(name, tmp_path):
+    limit = PIL.Image.MAX_IMAGE_PIXELS
+    PIL.Image.new("L", (14000, 13000), 200).save(tmp_path / name)
+    assert open_image(tmp_path / name, 0.25).read_rgb(13999, 12999, 14000, 13000).tolist() == [[[200] * 3]]
+    assert limit == PIL.Image.MAX_IMAGE_PIXELS
+
+
 def test_a_stack_is_refused(tmp_path):
     tifffile.imwrite(tmp_path / "z.tif", np.stack([PIXELS] * 2))
     with pytest.raises(ImageError, match="stack"):
