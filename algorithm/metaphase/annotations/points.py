@@ -28,6 +28,5 @@ def points_text(table: np.ndarray) -> Iterator[str]:
 
 def read_points(path: Path) -> np.ndarray:
     """N × 3: x, y and score."""
-    return np.fromiter((row.number(name) for row in read_table(path, COLUMNS) for name in COLUMNS), float).reshape(
-        -1, 3
-    )
+    numbers = (row.number(name) for row in read_table(path, COLUMNS) for name in COLUMNS)
+    return np.fromiter(numbers, float).reshape(-1, 3)
