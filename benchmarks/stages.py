@@ -28,7 +28,7 @@ def main(task: str, path: str, mpp: str, device: str) -> None:
     module = sys.modules[f"metaphase.{task}.detector"]
     steps = [
         "find_tissue",
-        *(["fit_recolouring", "propose", "second_look", "verify"] if task == "mitosis" else ["search"]),
+        *(["fit_recolouring", "propose", "second_look", "best_of_views"] if task == "mitosis" else ["search"]),
     ]
     kind = metaphase.MitosisDetector if task == "mitosis" else metaphase.NucleiDetector
     detector = timed("import", kind)(device=device)

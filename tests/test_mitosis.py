@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -84,6 +85,25 @@ def test_a_rejected_cell_stays_rejected_as_the_centre_of_a_small_patch(frames, o
             accepted.append(matches([(70, 70)], mitosis_detector.detect(patch, FRAME_MPP).points, 30)[0])
     assert len(accepted) > 30
     assert np.mean(accepted) < 0.2
+
+
+def test_views_left_unverified_change_no_detection(frames, on_frames, mitosis_detector):
+    bundle, crops = mitosis_detector.bundle, []
+
+    class Counting(OnnxEngine):
+        def load(self, folder, stage):
+            run = super().load(folder, stage)
+            return (lambda batch: crops.extend(batch) or run(batch)) if stage.role == "verify" else run
+
+    everything = bundle.description.model_copy(update={"threshold": 0})
+    thorough = metaphase.MitosisDetector(replace(bundle, description=everything), "cpu", report=False)
+    sparing = metaphase.MitosisDetector(device=Counting(), report=False)
+    candidates = 0
+    for frame, result in zip(frames[::6], on_frames[::6], strict=True):
+        found = thorough.detect(frame, FRAME_MPP).candidates
+        np.testing.assert_allclose(found[found["score"] >= result.threshold].tolist(), result.table.tolist(), atol=2e-4)
+        candidates += len(sparing.detect(frame, FRAME_MPP).candidates)
+    assert 30 < candidates <= len(crops) < 1.2 * candidates
 
 
 def test_stroma_gives_almost_nothing(data, mitosis_detector):

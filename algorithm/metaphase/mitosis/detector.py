@@ -18,8 +18,7 @@ from metaphase.mitosis.grading import describe_count, describe_hotspot
 from metaphase.mitosis.hotspot import DEFAULT_AREA_MM2, Hotspot, find_hotspot
 from metaphase.mitosis.normalise import Recolour, fit_recolouring, redrawn
 from metaphase.mitosis.propose import propose, second_look
-from metaphase.mitosis.verify import verify
-from metaphase.neighbours import suppress_neighbours
+from metaphase.mitosis.verify import View, best_of_views
 from metaphase.nuclei.detector import NucleiDetector
 from metaphase.nuclei.fluorescence import normalise_fluorescence
 from metaphase.nuclei.stain import nuclear_channel, recognise_stain
@@ -88,21 +87,15 @@ class MitosisDetector(Detector[MitosisDescription]):
         if generator and isinstance(stages.normalise, RedrawStage):
             seen, generator = redrawn(tissue, generator, stages.normalise), None
         recolour = fit_recolouring(generator, tissue.colours)
-        found = np.concatenate([self._candidates(seen, recolour, shrink) for shrink in stages.scoring.shrinks])
-        xy_um, score, weight = found[:, :2] * seen.image.mpp, found[:, 2], stages.scoring.detector_weight
-        names = ["detector_score"]
-        if stages.verify:
-            score = score**weight * found[:, 3] ** (1 - weight)
-            names += ["verifier_score", *stages.verify.outputs[1:]]
-        kept = suppress_neighbours(xy_um, score, stages.propose.min_distance_um)
-        scores = dict(zip(names, found[kept, 2:].T, strict=True))
+        views = [self._view(seen, recolour, shrink) for shrink in stages.scoring.shrinks]
+        verifier = self._runner(stages.verify) if stages.verify else None
+        xy, score, scores = best_of_views(views, seen.image.mpp, verifier, stages)
         if "atypical" in scores:
             scores["atypical"] = stages.atypical_calibration.apply(scores["atypical"])
-        table = make_table(xy_um[kept] / tissue.image.mpp, stages.calibration.apply(score[kept]), **scores)
+        table = make_table(xy * seen.image.mpp / tissue.image.mpp, stages.calibration.apply(score), **scores)
         return table[tissue.within_outline(positions(table))]
 
-    def _candidates(self, tissue: Tissue, recolour: Recolour, shrink: float) -> np.ndarray:
-        """Rows of x, y, the detector's score and the verifier's outputs."""
+    def _view(self, tissue: Tissue, recolour: Recolour, shrink: float) -> View:
         stages, (mpp_x, mpp_y) = self.bundle.description, tissue.image.mpp
         image = replace(tissue.image, mpp=(mpp_x / shrink, mpp_y / shrink))
         detector, cropper = self._runner(stages.propose), Cropper(image, recolour, self.engine.batch_size)
@@ -110,11 +103,7 @@ class MitosisDetector(Detector[MitosisDescription]):
         if len(xy) and stages.propose.second_look_um:
             score = second_look(cropper, xy, detector, stages.propose)
             xy, score = (values[score >= stages.propose.min_score] for values in (xy, score))
-        if not stages.verify:
-            return np.column_stack([xy, score])
-        if not len(xy):
-            return np.empty((0, 3 + len(stages.verify.outputs)))
-        return np.column_stack([xy, score, verify(cropper, xy, self._runner(stages.verify), stages.verify)])
+        return View(cropper, xy, score)
 
 
 def _glows(image: Image) -> bool:
