@@ -58,6 +58,16 @@ def test_imported_networks_give_their_own_outputs(sample, tmp_path):
     assert "atypical" not in metaphase.detect_mitoses(sample.pixels, 0.25, model=out).table.dtype.names
 
 
+def test_with_a_generator_alone_all_else_stays_as_shipped(mitosis_detector, tmp_path):
+    torch.save(ResnetGenerator(4, 2).state_dict(), tmp_path / "G.pth")
+    import_bundle(tmp_path / "out", None, None, tmp_path / "G.pth", None, None)
+    imported, shipped = open_bundle(tmp_path / "out", MitosisDescription), mitosis_detector.bundle
+    assert {key for key, value in imported.description if value != getattr(shipped.description, key)} == {
+        "name",
+        "normalise",
+    }
+
+
 class Touches:
     def __init__(self, path):
         self.path = path

@@ -115,6 +115,7 @@ def import_bundle(
         verify=own.get("verify", None if detector else shipped.description.verify),
         scoring=Scoring(detector_weight=0) if detector or verifier else shipped.description.scoring,
         calibration=Calibration() if detector or verifier else shipped.description.calibration,
+        atypical_calibration=Calibration() if detector or verifier else shipped.description.atypical_calibration,
         threshold=threshold if chosen.threshold is None else chosen.threshold,
     )
     for stage in description.networks:
