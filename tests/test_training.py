@@ -157,6 +157,12 @@ def test_every_shipped_recipe_loads_also_from_a_runs_record(name, tmp_path):
     assert load_recipe(str(tmp_path / "recipe.json")) == load_recipe(name)
 
 
+def test_a_base_is_found_beside_the_recipe_that_names_it(tmp_path):
+    (tmp_path / "common.yaml").write_text("base: nuclei\nseed: 7")
+    (tmp_path / "lab.yaml").write_text("base: common.yaml\nname: lab")
+    assert load_recipe(str(tmp_path / "lab.yaml")).seed == 7
+
+
 class Worsening(Objective):
     def __init__(self):
         super().__init__()

@@ -23,22 +23,22 @@ AnyRecipe = Annotated[
 
 
 def load_recipe(recipe: str) -> AnyRecipe:
-    """`recipe` is a shipped recipe's name or a file. Its `base` key names another recipe to start from."""
+    """`recipe` is a shipped recipe's name or a file. Its `base` key names another, shipped or beside it."""
     with reported_as(TrainingError, recipe):
         return TypeAdapter(AnyRecipe).validate_python(_read(recipe))
 
 
-def _read(recipe: str) -> dict[str, Any]:
+def _read(recipe: str, folder: Path = Path()) -> dict[str, Any]:
     shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
-    path = shipped.get(recipe, Path(recipe))
+    path = shipped.get(recipe, folder / recipe)
     if not path.is_file():
-        raise TrainingError(f"{recipe}: not a recipe file, nor a shipped recipe ({', '.join(shipped)})")
+        raise TrainingError(f"{path}: not a recipe file, nor a shipped recipe ({', '.join(shipped)})")
     content = read_yaml(path)
     if not isinstance(content, dict):
         raise ValueError("a recipe is a mapping of settings")
     if "train_labels_sha256" in content:  # a run's own recipe.json
         return content["recipe"]
-    return merged(_read(content.pop("base")), content) if "base" in content else content
+    return merged(_read(content.pop("base"), path.parent), content) if "base" in content else content
 
 
 def read_yaml(path: Path) -> Any:
