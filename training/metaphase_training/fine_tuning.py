@@ -123,15 +123,14 @@ def _tune_nuclei(recipe: FineTuneRecipe, stages: NucleiDescription, splits: Spli
         if network.name not in by_stain:
             copy_stage(run.start, run.out, network)
     for stage in (stage for stage in stages.stages if stage.stain in by_stain):
-        images = load_labelled(by_stain[stage.stain].train, stage.stain, stage, recipe.labels)
+        labels = recipe.labels_for(stage.stain)
+        images = load_labelled(by_stain[stage.stain].train, stage.stain, stage, labels)
         if stage.stain == "he" and (steps := stages.normalise):
             normalise = StainNormaliser(
                 steps.mixture, *(OnnxEngine().load(run.out, s) for s in (steps.mixture, steps.repair))
             )
             images = [replace(image, tissue=decoded(normalise(image.tissue), stage.mpp)) for image in images]
-        make_unet(
-            images, [], StainRecipe(stage=stage, pretrained=None, labels=recipe.labels, schedule=recipe.nuclei), run
-        )
+        make_unet(images, [], StainRecipe(stage=stage, pretrained=None, labels=labels, schedule=recipe.nuclei), run)
 
 
 def _compare(start: Bundle, tuned: Bundle, splits: Splits) -> tuple[dict, str]:

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from metaphase.bundles.description import Stain
 from metaphase_training.schema.common import Recipe, Schedule
 from metaphase_training.schema.nuclei import VoronoiRecipe
 
@@ -14,3 +15,7 @@ class FineTuneRecipe(Recipe):
     verify: Schedule
     nuclei: Schedule
     labels: VoronoiRecipe
+    fluorescence_labels: VoronoiRecipe | None = None  # without them, `labels`
+
+    def labels_for(self, stain: Stain) -> VoronoiRecipe:
+        return self.fluorescence_labels if stain == "fluorescence" and self.fluorescence_labels else self.labels
