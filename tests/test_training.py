@@ -1,9 +1,11 @@
 """Tiny runs of `metaphase train` on drawn images, which never make a shipped model."""
 
 import json
+import shutil
 import subprocess
 
 import numpy as np
+import onnx
 import PIL.Image
 import pytest
 import torch
@@ -17,6 +19,7 @@ from metaphase.networks.build import build_network
 from metaphase.networks.efficientnet import build_efficientnet
 from metaphase.nuclei.centres import VoronoiClass
 from metaphase.synthetic import draw_sample
+from metaphase_training import export
 from metaphase_training.context import Run
 from metaphase_training.data.atlas import Atlas
 from metaphase_training.data.geometry import random_views
@@ -35,6 +38,7 @@ from metaphase_training.recipe import load_recipe
 from metaphase_training.run import train
 from metaphase_training.schema.common import Schedule, Source
 from metaphase_training.schema.nuclei import VoronoiRecipe
+from metaphase_training.stem import fold_stem
 from support import COMMAND, matches, settled, succeed
 
 MITOSIS = """
@@ -161,6 +165,24 @@ def test_a_base_is_found_beside_the_recipe_that_names_it(tmp_path):
     (tmp_path / "common.yaml").write_text("base: nuclei\nseed: 7")
     (tmp_path / "lab.yaml").write_text("base: common.yaml\nname: lab")
     assert load_recipe(str(tmp_path / "lab.yaml")).seed == 7
+
+
+@pytest.mark.parametrize("stain", ["he", "fluorescence"])
+def test_fine_tuning_weighs_the_classes_as_the_shipped_unet_was_trained(stain):
+    shipped = load_recipe("nuclei").network_for(stain).labels
+    assert load_recipe("fine-tune").labels_for(stain).class_weights == shipped.class_weights
+
+
+def test_folding_the_first_convolution_changes_no_output(nuclei_detector, sample, tmp_path, monkeypatch):
+    stage, pixels = nuclei_detector.bundle.description.stages[0], np.stack([sample.pixels[:96, :160]] * 2)
+    shutil.copy(SHIPPED / "nuclei/he.safetensors", tmp_path)
+    monkeypatch.setattr(export, "fold_stem", lambda model: None)
+    export.export_int8(tmp_path, stage, list(pixels))
+    (plain,) = OnnxEngine().load(tmp_path, stage)(pixels)
+    fold_stem(model := onnx.load(tmp_path / "he.onnx"))
+    onnx.save(model, tmp_path / "he.onnx")
+    assert plain.std() > 0.5
+    np.testing.assert_array_equal(OnnxEngine().load(tmp_path, stage)(pixels)[0], plain)
 
 
 class Worsening(Objective):

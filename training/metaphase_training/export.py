@@ -19,6 +19,7 @@ from metaphase.bundles.description import Stage, VerifyStage
 from metaphase.bundles.weights import SCALE_SUFFIX, load_network
 from metaphase.files import staged_file
 from metaphase.mitosis.normalise import colour_statistics
+from metaphase_training.stem import fold_stem
 
 CALIBRATION_IMAGES, CALIBRATION_PX = 96, 192
 IMAGE_AXES = {1: "height", 2: "width"}
@@ -80,6 +81,8 @@ def export_int8(folder: Path, stage: Stage, samples: Sequence[np.ndarray]) -> No
             weight_type=quantization.QuantType.QInt8,
             extra_options={"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1},
         )
+        fold_stem(quantised := onnx.load_from_string(path.read_bytes()))
+        path.write_bytes(quantised.SerializeToString())
 
 
 def export_sharing_weights(folder: Path, stage: Stage, sample: np.ndarray) -> None:
