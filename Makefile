@@ -3,7 +3,7 @@ DATA ?= ../shared/data
 DETECTRON2 ?= detectron2=*=cpu*
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 
-.PHONY: demo test test-paper test-container paper-env check-paper check-transfer lint benchmark benchmark-slides benchmark-evaluation accuracy
+.PHONY: demo test test-slow test-paper test-container paper-env check-paper check-transfer lint benchmark benchmark-slides benchmark-evaluation accuracy
 
 # The demo needs only the base install, so it does not wait for torch.
 .venv-demo/installed: pyproject.toml
@@ -40,7 +40,10 @@ lint: .venv/installed
 	.venv/bin/mypy
 
 test: lint
-	METAPHASE_DATA="$(DATA)" .venv/bin/pytest
+	METAPHASE_DATA="$(DATA)" .venv/bin/pytest -m "not slow"
+
+test-slow: .venv/installed
+	METAPHASE_DATA="$(DATA)" .venv/bin/pytest -m slow
 
 test-paper: paper-env
 	METAPHASE_DATA="$(DATA)" .venv-paper/bin/pytest tests/paper

@@ -120,6 +120,7 @@ def test_cases_without_a_split_are_dealt_as_the_paper_deals_them(tmp_path):
     assert [len(split) for split in (splits.train, splits.val, splits.test)] == [28, 7, 15]
 
 
+@pytest.mark.slow
 def test_two_processes_train_one_model_and_resume_exactly(tmp_path):
     data = write_project(tmp_path / "set", 3, "nucleus", 400)
     (tmp_path / "two.yaml").write_text(

@@ -81,6 +81,7 @@ def test_the_bundle_finds_nuclei_in_the_stain_without_labels(bundle, resting):
     assert PIL.Image.open(bundle / "ensemble.png").width == 4 * 164
 
 
+@pytest.mark.slow
 def test_removing_the_targets_labels_changes_nothing(bundle, tmp_path):
     train(
         recipe(tmp_path), write_set(tmp_path / "set", ("he", "fluorescence"), ["fluorescence"]), tmp_path / "out", "cpu"
@@ -106,6 +107,7 @@ def test_the_bundle_normalises_when_it_runs(bundle, resting, tmp_path):
     assert wrong[0] < wrong[1]
 
 
+@pytest.mark.slow
 def test_a_folder_of_unlabelled_fluorescence_gets_a_bundle(resting, fluorescence, tmp_path):
     unlabelled = write_set(tmp_path / "glow", ["fluorescence"], [])
     for table in unlabelled.glob("*.csv"):
@@ -152,6 +154,7 @@ def test_members_are_judged_by_their_labelled_points(change, verdict, both):
     assert judge_member(given, [image.with_pixels(change(image.pixels)) for image in given], "he") == verdict
 
 
+@pytest.mark.slow
 def test_the_experiments_resume_and_report_every_arm(both, tmp_path, monkeypatch):
     changes = "normalise: null\nruns: 2\nlabel_counts: [60]\nhe: {schedule: {steps: 12}}"
     settings = recipe(tmp_path, changes, "nuclei-experiments")
