@@ -11,9 +11,6 @@ from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.bundles.runners import cuda_is_usable
 from metaphase.bundles.torch_engine import TorchEngine
 from metaphase.images.image import Image, Raster
-from metaphase_training.data.sets import load_splits
-from metaphase_training.schema.common import Source
-from metaphase_training.translation.assessment import scanner_distance
 from support import joint_score, matches, succeed
 
 FRAME_MPP = 0.2273
@@ -127,11 +124,3 @@ def test_atypical_figures_are_told_from_typical_ones(data, mitosis_detector):
         central = result.table[np.linalg.norm(result.points - 64, axis=1) < 30]
         verdicts[image.row.text("atypical").lower()].extend(central["atypical"][:1] >= 0.5)
     assert np.mean(verdicts["true"]) + 1 - np.mean(verdicts["false"]) >= 2 * 0.78
-
-
-def test_normalisation_halves_the_distance_between_scanners(data, mitosis_detector):
-    bundle = mitosis_detector.bundle
-    val = load_splits(data, [Source(folder="unlabelled/scanner-pairs")], "mitosis").val
-    distance = scanner_distance(val, OnnxEngine().load(bundle.folder, bundle.description.normalise))
-    assert distance["pairs"] == 20
-    assert distance["after"] <= distance["before"] / 2

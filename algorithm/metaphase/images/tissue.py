@@ -22,6 +22,8 @@ SAMPLE_UM = 1.0
 SAMPLES_PER_CELL = 8  # a side
 _BLOCK_CELLS = 64
 _COLOUR_SAMPLES, _SHARP_CELLS = 200_000, 600
+_DARKEST_UM2 = 14.0  # without this much, a figure is as dark in a 32 µm crop as in its whole frame
+_MOST_DROPPED = 0.05
 
 # All in 8-bit levels.
 _MIN_TEXTURE = 2.0  # tissue varies within a cell; glass and a stroke of ink hardly do
@@ -39,7 +41,7 @@ class Tissue:
     image: Image
     mask: np.ndarray  # one flag per cell
     cell_px: np.ndarray  # a cell's width and height at full resolution
-    colours: np.ndarray  # an even sample of stained pixels, N × RGB
+    colours: np.ndarray  # an even sample of stained pixels without the darkest speck, N × RGB
     outline: "Geometry | None" = None  # the work is limited to this
 
     @cached_property
@@ -125,10 +127,13 @@ def find_tissue(image: Image, outline: "Geometry | None" = None) -> Tissue:
     mask = _tidy(stained)
     if not mask.any() and colourless.mean() > _GREYSCALE_SHARE:
         raise ImageError(f"{image.name}: it is greyscale, where H&E in colour is needed")
-    sample = colours[mask & stained.astype(bool)].reshape(-1, 3)
+    sampled = mask & stained.astype(bool)
+    sample = colours[sampled].reshape(-1, 3)
     sample = sample[:: max(1, len(sample) // _COLOUR_SAMPLES) | 1]
-    tissue = Tissue(image, mask, full_cell_px, without_glass(sample)).limited_to(outline)
-    return tissue if level is image or not tissue.mask.any() else replace(tissue, colours=_sharp_colours(tissue))
+    tissue = Tissue(image, mask, full_cell_px, sample).limited_to(outline)
+    if level is not image and tissue.mask.any():
+        sample, sampled = _sharp_colours(tissue), tissue.mask
+    return replace(tissue, colours=_typical(sample, np.count_nonzero(sampled) * np.prod(cell_px * level.mpp)))
 
 
 def _sharp_colours(tissue: Tissue) -> np.ndarray:
@@ -137,7 +142,7 @@ def _sharp_colours(tissue: Tissue) -> np.ndarray:
     rows, columns = np.divmod(cells[:: max(1, len(cells) // _SHARP_CELLS)], tissue.mask.shape[1])
     corners = np.minimum(np.column_stack([columns, rows]) * tissue.cell_px, np.subtract(tissue.image.size, 1))
     reads = [tissue.image.read_rgb(x, y, x + side, y + side)[::2, ::2] for x, y in corners.astype(int).tolist()]
-    return without_glass(np.concatenate([pixels.reshape(-1, 3) for pixels in reads]))
+    return np.concatenate([pixels.reshape(-1, 3) for pixels in reads])
 
 
 def _is_flat(image: Image, corners: np.ndarray) -> bool:
@@ -147,8 +152,13 @@ def _is_flat(image: Image, corners: np.ndarray) -> bool:
     )
 
 
-def without_glass(colours: np.ndarray) -> np.ndarray:
-    return colours[colours[:, 1] < _GLASS]
+def _typical(colours: np.ndarray, area_um2: float) -> np.ndarray:
+    """Without glass, and without the darkest speck: in a small field, a figure would set the colours, and fade."""
+    dropped = int(len(colours) * _DARKEST_UM2 / max(area_um2, _DARKEST_UM2 / _MOST_DROPPED))
+    kept = colours[:, 1] < _GLASS
+    if dropped:
+        kept[np.argpartition(colours.sum(axis=1, dtype=np.uint16), dropped)[:dropped]] = False
+    return colours[kept]
 
 
 def _colours_per_cell(cells: int) -> int:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,21 +14,21 @@ from metaphase.bundles.description import RedrawStage
 from metaphase.bundles.runners import Runner
 from metaphase.images.reader import read_header
 from metaphase.images.resample import Resampled
-from metaphase.images.tissue import find_tissue, without_glass
-from metaphase.mitosis.normalise import fit_recolouring, redrawn
+from metaphase.images.tissue import find_tissue
+from metaphase.mitosis.normalise import Recolour, fit_recolouring, redrawn
 from metaphase.parallel import parallel_map
 from metaphase.progress import track
 from metaphase_training.context import Run
 from metaphase_training.data.atlas import Atlas, Views
 from metaphase_training.data.sets import Example
 from metaphase_training.data.windows import LARGEST_WHOLE_PIXELS
+from metaphase_training.mitosis.patches import recolour_by_case
 from metaphase_training.mitosis.sites import Sites
 
 # A label can lie between two daughter nuclei, so nothing nearer to one than this is a sure negative.
 CLEARANCE_UM = 9.0
 _WIDE_UM = 128  # an image that fills a scene without being mirrored
 _FAR = 1e6
-_PATCH_UM = 64
 _AT_ONCE = 4
 
 
@@ -53,13 +52,17 @@ class Material:
     ) -> None:
         examples = [example for example in examples if example.source.figures or example.source.negatives]
         examples = [example for example in examples if example.labels or not _is_slide(example)]
+        by_case = recolour_by_case(examples, generator) if generator and not redraw else {}
         prepared: list[_Prepared] = []
+
+        def prepare(example: Example) -> tuple[np.ndarray, _Prepared]:
+            return _prepare(example, generator, mpp, redraw, by_case.get(example))
 
         def pixels() -> Iterator[np.ndarray]:
             starts = range(0, len(examples), _AT_ONCE)
             for start in track(starts, "Loading images", len(starts)):
                 some = examples[start : start + _AT_ONCE]
-                for image, facts in parallel_map(lambda e: _prepare(e, generator, mpp, redraw), some, "Reading"):
+                for image, facts in parallel_map(prepare, some, "Reading"):
                     prepared.append(facts)
                     yield image
 
@@ -126,7 +129,7 @@ def _is_slide(example: Example) -> bool:
 
 
 def _prepare(
-    example: Example, generator: Runner | None, mpp: float, redraw: RedrawStage | None
+    example: Example, generator: Runner | None, mpp: float, redraw: RedrawStage | None, recolour: Recolour | None
 ) -> tuple[np.ndarray, _Prepared]:
     image = example.open()
     tissue = find_tissue(image)
@@ -136,10 +139,8 @@ def _prepare(
     if generator and redraw:
         pixels = Resampled(redrawn(tissue, generator, redraw).image, mpp).read_whole()
     else:
-        pixels = Resampled(image, mpp).read_whole()
-        is_patch = example.source.centred or max(size * image.mpp) < _PATCH_UM
-        colours = _colours_beside(figures * image.mpp, pixels, mpp) if is_patch else tissue.colours
-        pixels = fit_recolouring(generator, colours)(pixels)
+        recolour = recolour or fit_recolouring(generator, tissue.colours)
+        pixels = recolour(Resampled(image, mpp).read_whole())
     return pixels, _Prepared(
         figures_um=figures * image.mpp,
         lookalikes_um=np.clip(lookalikes, 0, size) * image.mpp,
@@ -147,14 +148,6 @@ def _prepare(
         area_mm2=tissue.area_mm2,
         atypical=atypical_flags(example, size).tolist(),
     )
-
-
-def _colours_beside(figures_um: np.ndarray, pixels: np.ndarray, mpp: float) -> np.ndarray:
-    """A figure would be the darkest band of a small patch, which it never is of a whole image."""
-    beside = np.ones(pixels.shape[:2], np.uint8)
-    for centre in (figures_um / mpp).astype(int).tolist():
-        cv2.circle(beside, centre, round(CLEARANCE_UM / mpp), (0,), cv2.FILLED)
-    return without_glass(pixels[beside > 0][::3])
 
 
 def atypical_flags(example: Example, size: np.ndarray) -> np.ndarray:
