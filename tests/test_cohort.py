@@ -53,7 +53,8 @@ def test_a_rerun_redoes_only_what_changed_and_keeps_reviews(sample, tmp_path):
         ("c.tif", "5"),
     ]
     assert redone("--nottingham") == "abc"
-    (bundle / "bundle.json").write_text((bundle / "bundle.json").read_text().replace("0.33", "0.34"))
+    described = bundle / "bundle.json"
+    described.write_text(json.dumps(json.loads(described.read_text()) | {"threshold": 0.345}))
     assert redone("--nottingham") == "abc"
     assert (out / "a/a.review.json").read_text() == "mine"
 

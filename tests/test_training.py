@@ -148,7 +148,7 @@ def test_no_held_out_case_is_trained_on(data):
 
 
 @pytest.mark.parametrize("name", ["mitosis", "nuclei"])
-def test_shipped_bundles_were_made_by_the_shipped_recipes(name):
+def test_shipped_bundles_record_the_shipped_recipes(name):
     recipe = load_recipe(name)
     assert type(recipe).model_validate(json.loads((SHIPPED / name / "recipe.json").read_bytes())["recipe"]) == recipe
     assert sum(path.stat().st_size for path in SHIPPED.glob("*/*")) <= 60e6
