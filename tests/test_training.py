@@ -29,6 +29,7 @@ from metaphase_training.export import export_sharing_weights
 from metaphase_training.loop import Objective, fit
 from metaphase_training.mitosis import mining
 from metaphase_training.mitosis.material import Material
+from metaphase_training.mitosis.scenes import draw_cells
 from metaphase_training.nuclei.faint import without_faint_points
 from metaphase_training.nuclei.material import load_labelled
 from metaphase_training.nuclei.voronoi import voronoi_labels
@@ -36,7 +37,7 @@ from metaphase_training.pretrained import grow_efficientnet
 from metaphase_training.recipe import SHIPPED as RECIPES
 from metaphase_training.recipe import load_recipe
 from metaphase_training.run import train
-from metaphase_training.schema.common import Schedule, Source
+from metaphase_training.schema.common import Augmentation, Schedule, Source
 from metaphase_training.schema.nuclei import VoronoiRecipe
 from metaphase_training.stem import fold_stem
 from support import COMMAND, matches, settled, succeed
@@ -278,6 +279,20 @@ def test_labels_follow_pixels_through_any_view(drawn, tmp_path):
     torch.testing.assert_close(offsets + 4, place, atol=0.01, rtol=0)
     column, row = (place + 32).long().T
     assert material.atlas.cut(views, 64)[torch.arange(64), 0, row, column].median() < 0.3  # dark chromosomes
+
+
+def test_a_cell_does_not_show_whether_it_came_from_a_patch(sample, tmp_path):
+    (x, y), cells = sample.mitoses[0].astype(int), []
+    for name, reach in ("patch", 64), ("field", 160):
+        (folder := tmp_path / name).mkdir()
+        PIL.Image.fromarray(sample.pixels[y - reach : y + reach, x - reach : x + reach]).save(folder / "a.png")
+        (folder / "images.csv").write_text("file,case,split,mpp\na.png,a,train,0.25\n")
+        (folder / "points.csv").write_text(f"file,x,y,label\na.png,{reach},{reach},mitosis\n")
+        examples = load_splits(folder, [Source(folder=".")], "mitosis").train
+        material = Material(examples, None, 0.5, Run(tmp_path, 0, torch.device("cpu")))
+        torch.manual_seed(0)
+        cells.append(draw_cells(material, material.tissue, 32, 64, torch.zeros(32, 2), Augmentation()).pixels)
+    assert (cells[0] - cells[1]).abs().mean() < 0.001
 
 
 @pytest.mark.parametrize("memory_gb", [0, 1])

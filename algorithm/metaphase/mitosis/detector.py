@@ -87,7 +87,7 @@ class MitosisDetector(Detector[MitosisDescription]):
         if generator and isinstance(stages.normalise, RedrawStage):
             seen, generator = redrawn(tissue, generator, stages.normalise), None
         recolour = fit_recolouring(generator, tissue.colours)
-        views = [self._view(seen, recolour, shrink) for shrink in _fitting_shrinks(seen.image, stages)]
+        views = [self._view(seen, recolour, shrink) for shrink in stages.scoring.shrinks]
         verifier = self._runner(stages.verify) if stages.verify else None
         xy, score, scores = best_of_views(views, seen.image.mpp, verifier, stages)
         if "atypical" in scores:
@@ -104,12 +104,6 @@ class MitosisDetector(Detector[MitosisDescription]):
             score = second_look(cropper, xy, detector, stages.propose)
             xy, score = (values[score >= stages.propose.min_score] for values in (xy, score))
         return View(cropper, xy, score)
-
-
-def _fitting_shrinks(image: Image, stages: MitosisDescription) -> list[float]:
-    """A second look wider than the image has mirrored tissue all around, which passes for the sign of a figure."""
-    shrinks, side_um = stages.scoring.shrinks, min(np.multiply(image.size, image.mpp))
-    return [shrink for shrink in shrinks if shrink * stages.propose.second_look_um <= side_um] or [min(shrinks)]
 
 
 def _glows(image: Image) -> bool:

@@ -16,6 +16,7 @@ from metaphase_training.schema.common import Augmentation
 _LOOKALIKE_SHARE = 0.05
 _PLAIN_SHARE = 0.12
 _SOILED_SHARE = 0.03
+_PATCH_REACH_UM = 16  # from the figure to the edge, in the public sets of patches
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,9 @@ def draw_cells(
     hard = hard if len(negatives) else hard + material.tissue
     sites = material.figures[figure] + hard.draw(count - figures - plain) + material.tissue.draw(plain)
 
-    views = random_views(atlas, sites.image, sites.xy_um / atlas.mpp, place, augmentation.scale, edges=0.15)
+    views = random_views(
+        atlas, sites.image, sites.xy_um / atlas.mpp, place, augmentation.scale, edges=0.15, reach_um=_PATCH_REACH_UM
+    )
     steps = torch.arange(side, device=atlas.device) + 0.5 - side / 2
     distance_um = (
         torch.hypot(steps - place[:, 0, None, None, None], steps[:, None] - place[:, 1, None, None, None]) * atlas.mpp
