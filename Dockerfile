@@ -1,5 +1,5 @@
-# One recipe for both algorithms; build.sh sets the arguments. BASE needs Python 3.11 as python3, with venv.
-ARG BASE=python:3.11-slim-bookworm
+# One recipe for both algorithms; build.sh sets the arguments. BASE needs Python 3.14 as python3, with venv.
+ARG BASE=python:3.14-slim-trixie
 
 FROM ${BASE} AS libraries
 ARG REQUIREMENTS=requirements.txt

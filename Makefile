@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 DATA ?= ../shared/data
 DETECTRON2 ?= detectron2=*=cpu*
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
@@ -6,13 +6,13 @@ CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 .PHONY: demo test test-slow test-paper test-container paper-env check-paper check-transfer lint benchmark benchmark-slides benchmark-evaluation accuracy
 
 # The demo needs only the base install, so it does not wait for torch.
-.venv-demo/installed: pyproject.toml
-	$(PYTHON) -m venv $(@D)
+.venv-demo/installed: pyproject.toml .python-version
+	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --editable .
 	touch $@
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv $(@D)
+.venv/installed: pyproject.toml .python-version
+	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --editable '.[dev]'
 	touch $@
 
@@ -24,11 +24,11 @@ demo: .venv-demo/installed
 		.venv-demo/bin/metaphase $$task --out demo/$$task $${MPP:+--mpp "$$MPP"} -- "$${IMAGE:-demo/synthetic.tif}" || exit; \
 	done
 
-# detectron2 is not on PyPI.
+# detectron2 is not on PyPI, and its build for a recent torch needs Python 3.12.
 .venv-paper/installed: pyproject.toml
 	@[ -n "$(CONDA)" ] || { echo "detectron2 comes from conda-forge: install micromamba, mamba or conda" >&2; exit 1; }
 	rm -rf $(@D)
-	"$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/$(@D)" --override-channels --channel conda-forge '$(DETECTRON2)' pip
+	"$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/$(@D)" --override-channels --channel conda-forge '$(DETECTRON2)' python=3.12 pip
 	$(@D)/bin/pip install --quiet --editable '.[train]' hypothesis pytest
 	touch $@
 

@@ -10,7 +10,7 @@ Builds the images metaphase-mitosis and metaphase-nuclei, or the one named.
   --bundle DIR   put this bundle inside, in place of the shipped one; builds its task only
   --cuda         the larger variant, which uses a GPU where there is one
   --invoke       serve the platform's invoke API, and not one job for each start
-  --base IMAGE   another base image, with python3 3.11 and venv
+  --base IMAGE   another base image, with python3 3.14 and venv
   --wheels DIR   install from these wheels alone, without a network
 
 ENGINE picks docker, podman or buildah, and TAG names the image's tag."

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# `make test-container`: builds, runs and exports both images on a bare Debian machine, as root, with no Docker
-# engine and no image registry. Everything it makes lies in .container/.
+# `make test-container`: builds, runs and exports both images on a bare Debian machine, as root, with micromamba
+# but no Docker engine and no image registry. Everything it makes lies in .container/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=container/buildah-env.sh
@@ -8,19 +8,23 @@ source container/buildah-env.sh
 # shellcheck source=container/engine.sh
 source container/engine.sh
 
+version=$(cat .python-version)
 if ! hash buildah debootstrap ip 2>/dev/null; then
   apt-get update -qq && apt-get install -y -qq buildah debootstrap iproute2
 fi
 if ! buildah inspect --type image metaphase-base >/dev/null 2>&1; then
-  [ -x "$WORK/rootfs/usr/bin/python3" ] ||
-    debootstrap --variant=minbase --include=python3,python3-venv bookworm "$WORK/rootfs" >"$WORK/debootstrap.log"
+  [ -d "$WORK/rootfs/usr/local" ] || debootstrap --variant=minbase trixie "$WORK/rootfs" >"$WORK/debootstrap.log"
+  # Debian's own Python is older. This one goes where the default base image has it.
+  micromamba create --yes --quiet --prefix "$WORK/python" --relocate-prefix /usr/local --always-copy \
+    --override-channels --channel conda-forge "python=$version"
+  cp -a "$WORK"/python/{bin,lib} "$WORK/rootfs/usr/local"
   rm -rf "$WORK"/rootfs/var/{cache/apt,lib/apt/lists}/* "$WORK"/rootfs/usr/share/{doc,locale,man}/*
   base=$(buildah from scratch)
   buildah add --quiet "$base" "$WORK/rootfs" /
-  buildah config --env PATH=/usr/sbin:/usr/bin "$base"
+  buildah config --env PATH=/usr/local/bin:/usr/sbin:/usr/bin "$base"
   buildah commit --quiet --rm "$base" metaphase-base
 fi
-python3 -m pip download --quiet --only-binary=:all: --python-version 3.11 --dest "$WORK/wheels" -r requirements.txt
+python3 -m pip download --quiet --only-binary=:all: --python-version "$version" --dest "$WORK/wheels" -r requirements.txt
 build=(./build.sh --base metaphase-base --wheels "$WORK/wheels")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

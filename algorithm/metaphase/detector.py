@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from metaphase.bundles.bundle import Bundle, D, open_bundle
-from metaphase.bundles.description import Stage
+from metaphase.bundles.bundle import Bundle, open_bundle
+from metaphase.bundles.description import Description, Stage
 from metaphase.bundles.runners import Device, Engine, Runner, choose_engine
 from metaphase.errors import PixelSizeError
 from metaphase.images.image import Image
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Region = str | os.PathLike[str] | None
 
 
-class Detector(ABC, Generic[D]):
+class Detector[D: Description](ABC):
     """Loads a bundle's networks once, in the background: the slowest to load is the last that an image needs."""
 
     task: ClassVar[str]

@@ -9,13 +9,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 from metaphase.errors import MetaphaseError
 from metaphase.progress import track
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # Each thread holds a tile's activations, and more threads than this gain little.
 MAX_DEFAULT_THREADS = 16
@@ -48,7 +44,7 @@ def _words(path: Path) -> list[str]:
     return path.read_text().split() if os.access(path, os.R_OK) else []
 
 
-def parallel_map(work: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
+def parallel_map[T, R](work: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
     """Apply `work` to each item, in order. NumPy, OpenCV and the runners release the GIL."""
     if len(items) < 2 or _alone.get():
         return [work(item) for item in items]
@@ -69,7 +65,7 @@ def on_one_thread() -> Iterator[None]:
         _alone.reset(token)
 
 
-def started_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[tuple[T, Future[R]]]:
+def started_ahead[T, R](work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[tuple[T, Future[R]]]:
     """Each item with its `work`, while that of the next `threads` items is under way."""
     with ThreadPoolExecutor(threads) as pool:
         started = ((item, pool.submit(work, item)) for item in items)

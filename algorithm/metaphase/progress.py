@@ -4,12 +4,11 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-T = TypeVar("T")
 _display: ContextVar["Progress | None"] = ContextVar("display", default=None)
 
 
@@ -29,7 +28,7 @@ def progress_on_terminal() -> Iterator[None]:
             _display.reset(token)
 
 
-def track(items: Iterable[T], label: str, total: int) -> Iterator[T]:
+def track[T](items: Iterable[T], label: str, total: int) -> Iterator[T]:
     display = _display.get()
     if display is None or total < 2:
         yield from items

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
+from itertools import batched
 from pathlib import Path
 
 import cv2
@@ -91,9 +92,7 @@ def draw_examples(found: LabelledSet, mpp: float | None, path: Path) -> bool:
                 crop = view.read_around(np.clip(xy, 0, view.image.size), _SIDE_PX)
                 cv2.circle(crop, (_SIDE_PX // 2,) * 2, _SIDE_PX // 4, (0, 255, 0), 1, cv2.LINE_AA)
                 panels[name].append((f"{image.path.stem} {name}", crop))
-    rows = [
-        part[start : start + _COLUMNS] for _, part in sorted(panels.items()) for start in range(0, len(part), _COLUMNS)
-    ]
+    rows = [row for _, part in sorted(panels.items()) for row in batched(part, _COLUMNS)]
     if rows:
         draw_sheet(rows, _SIDE_PX, path)
     return bool(rows)

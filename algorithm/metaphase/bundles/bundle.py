@@ -4,7 +4,6 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from metaphase.bundles.description import FORMAT_VERSION, Description, Stage
 from metaphase.errors import BundleError, reported_as
@@ -12,11 +11,9 @@ from metaphase.errors import BundleError, reported_as
 SHIPPED = Path(__file__).parent.parent / "weights"
 DESCRIPTION_FILE = "bundle.json"
 
-D = TypeVar("D", bound=Description)
-
 
 @dataclass(frozen=True)
-class Bundle(Generic[D]):
+class Bundle[D: Description]:
     folder: Path
     description: D
 
@@ -40,7 +37,7 @@ def find_bundle(model: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def open_bundle(model: str | os.PathLike[str], kind: type[D]) -> Bundle[D]:
+def open_bundle[D: Description](model: str | os.PathLike[str], kind: type[D]) -> Bundle[D]:
     folder = find_bundle(model)
     path = folder / DESCRIPTION_FILE
     with reported_as(BundleError, str(path)):

@@ -42,7 +42,7 @@ def read_header(path: Path) -> Header:
     def decode() -> Raster:
         with path.open("rb") as file:
             file.seek(start)
-            data: bytes | bytearray = file.read()
+            data: bytes | bytearray | memoryview = file.read()
         if "CompressedData" in flags:
             import imagecodecs
 

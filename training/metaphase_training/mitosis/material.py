@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import batched
 
 import numpy as np
 import torch
@@ -59,9 +60,8 @@ class Material:
             return _prepare(example, generator, mpp, redraw, by_case.get(example))
 
         def pixels() -> Iterator[np.ndarray]:
-            starts = range(0, len(examples), _AT_ONCE)
-            for start in track(starts, "Loading images", len(starts)):
-                some = examples[start : start + _AT_ONCE]
+            groups = list(batched(examples, _AT_ONCE))
+            for some in track(groups, "Loading images", len(groups)):
                 for image, facts in parallel_map(prepare, some, "Reading"):
                     prepared.append(facts)
                     yield image

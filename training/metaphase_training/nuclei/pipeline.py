@@ -63,7 +63,7 @@ def make_unet(train: Sequence[Labelled], val: Sequence[Labelled], recipe: StainR
         train_unet(train, val, recipe, run)
     log.info("%s: quantising", recipe.stage.name)
     chosen = np.random.default_rng(run.seed).permutation(len(train))[:CALIBRATION_IMAGES]
-    views = [Resampled(train[index].tissue.image, recipe.stage.mpp) for index in chosen]
+    views = [Resampled(train[index].tissue.image, recipe.stage.mpp) for index in chosen.tolist()]
     export_int8(run.out, recipe.stage, [view.read(0, 0, CALIBRATION_PX, CALIBRATION_PX) for view in views])
 
 

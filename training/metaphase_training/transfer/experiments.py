@@ -82,5 +82,5 @@ def _train_and_score(
 
 def _with_labels(images: Sequence[Labelled], count: int, seed: int) -> list[Labelled]:
     """Whole images, in a random order, until they hold `count` nuclei or run out."""
-    shuffled = [images[index] for index in np.random.default_rng(seed).permutation(len(images))]
+    shuffled = [images[index] for index in np.random.default_rng(seed).permutation(len(images)).tolist()]
     return shuffled[: np.searchsorted(np.cumsum([len(image.centres_um) for image in shuffled]), count) + 1]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import batched
 from pathlib import Path
 
 import cv2
@@ -42,11 +43,7 @@ def draw_normalisation(examples: Sequence[Example], generator: Runner, path: Pat
     """One image of each domain, as scanned and, below it, normalised."""
     domains = {example.listed.domain: example for example in examples}
     pairs = [[(domain, pixels) for pixels in _before_and_after(e, generator)] for domain, e in domains.items()]
-    draw_sheet(
-        [row for group in range(0, len(pairs), _COLUMNS) for row in zip(*pairs[group : group + _COLUMNS], strict=True)],
-        _SIDE,
-        path,
-    )
+    draw_sheet([row for group in batched(pairs, _COLUMNS) for row in zip(*group, strict=True)], _SIDE, path)
 
 
 def _before_and_after(example: Example, generator: Runner) -> tuple[np.ndarray, np.ndarray]:
