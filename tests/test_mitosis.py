@@ -11,6 +11,7 @@ from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.bundles.runners import cuda_is_usable
 from metaphase.bundles.torch_engine import TorchEngine
 from metaphase.images.image import Image, Raster
+from metaphase.result import positions
 from support import joint_score, matches, succeed
 
 FRAME_MPP = 0.2273
@@ -45,9 +46,10 @@ def test_a_figure_on_a_seam_counts_once(tile_px, sample):
 
 
 def test_a_figure_in_the_corner_of_a_tiny_image_counts_once(sample, mitosis_detector):
-    x, y = sample.mitoses[0].astype(int)
-    result = mitosis_detector.detect(sample.pixels[y - 26 : y + 60, x - 26 : x + 45], 0.25)
-    assert matches([(26, 26)], result.points, 20) == (1, 0, 0)
+    corners = [sample.pixels[y - 26 : y + 60, x - 26 : x + 45] for x, y in sample.mitoses.astype(int)]
+    results = [mitosis_detector.detect(corner, 0.25) for corner in corners]
+    assert [matches([(26, 26)], positions(result.candidates), 20) for result in results] == [(1, 0, 0)] * 5
+    assert sum(map(len, results)) >= 4
 
 
 @pytest.mark.parametrize("shift", [(1, 0), (7, 13), (100, 33)])
@@ -82,6 +84,20 @@ def test_a_rejected_cell_stays_rejected_as_the_centre_of_a_small_patch(frames, o
             accepted.append(matches([(70, 70)], mitosis_detector.detect(patch, FRAME_MPP).points, 30)[0])
     assert len(accepted) > 30
     assert np.mean(accepted) < 0.2
+
+
+def test_the_second_look_brings_points_nearer_to_their_labels(data, mitosis_detector):
+    bundle = mitosis_detector.bundle
+    once = bundle.description.propose.model_copy(update={"second_look_um": 0})
+    hasty = metaphase.MitosisDetector(
+        replace(bundle, description=bundle.description.model_copy(update={"propose": once})), "cpu", report=False
+    )
+    errors = []
+    for image in read_image_list(data / "mitosis/patches/images.csv", "val")[::8]:
+        found = (detector.detect(image.path, image.mpp).points for detector in (mitosis_detector, hasty))
+        errors.append([np.linalg.norm(points - 64, axis=1).min(initial=64) for points in found])
+    with_it, without_it = np.mean([pair for pair in errors if max(pair) < 30], axis=0)
+    assert with_it < 0.95 * without_it
 
 
 def test_views_left_unverified_change_no_detection(frames, on_frames, mitosis_detector):

@@ -64,7 +64,7 @@ def _dividing_cell(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]
     along, across = _axes(random)
     plate = np.zeros_like(along)
     for place in np.linspace(-15, 15, 22):
-        tilt, offset = random.normal(0, 0.45), random.normal(0, 3.2)
+        tilt, offset = random.normal(0, 0.45), random.normal(0, 2)
         arm = np.hypot((along - place - tilt * across) / 2, (across - offset) / random.uniform(4, 8))
         plate += np.clip((1.2 - arm) * 2, 0, 1)
     return 2.4 * np.tanh(0.7 * plate), 0.35 * np.clip((27 - np.hypot(along, across)) / 3, 0, 1)

@@ -101,7 +101,7 @@ class MitosisDetector(Detector[MitosisDescription]):
         detector, cropper = self._runner(stages.propose), Cropper(image, recolour, self.engine.batch_size)
         xy, score = propose(image, tissue, recolour, detector, stages.propose, self.engine.tile_px)
         if len(xy) and stages.propose.second_look_um:
-            score = second_look(cropper, xy, detector, stages.propose)
+            xy, score = second_look(cropper, xy, detector, stages.propose)
             xy, score = (values[score >= stages.propose.min_score] for values in (xy, score))
         return View(cropper, xy, score)
 

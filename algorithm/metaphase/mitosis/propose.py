@@ -19,6 +19,7 @@ from metaphase.parallel import parallel_map
 MARGIN_PX = 32
 # Any nucleus cut by the image's edge joins its mirror image into a shape like a figure, centred on that edge.
 _EDGE_UM = 1.5
+_VOTE_POWER = 4  # an anchor weighs its score to this power, so that the many weak ones do not outvote the strong
 
 
 def propose(
@@ -50,10 +51,12 @@ def propose(
     return xy[kept], score[kept]
 
 
-def second_look(cropper: Cropper, xy: np.ndarray, detector: Runner, stage: ProposeStage) -> np.ndarray:
-    """The detector's mean score over four quarter turns of a crop centred on each candidate.
+def second_look(
+    cropper: Cropper, xy: np.ndarray, detector: Runner, stage: ProposeStage
+) -> tuple[np.ndarray, np.ndarray]:
+    """The detector's mean position and score over four quarter turns of a crop centred on each candidate.
 
-    A score from a tile depends on where the figure falls among the anchors, so it changes when the image shifts.
+    Those from a tile depend on where the figure falls among the anchors, so they change when the image shifts.
     """
     side = math.ceil(stage.pixels(stage.second_look_um) / stage.multiple_px) * stage.multiple_px
     nudge = stage.pixels(stage.anchors[0].stride_um / 2)
@@ -62,10 +65,17 @@ def second_look(cropper: Cropper, xy: np.ndarray, detector: Runner, stage: Propo
     def judge(crops: np.ndarray) -> np.ndarray:
         views = [np.rot90(crops, turn, (1, 2))[:, y : y + side, x : x + side] for turn, (x, y) in enumerate(corners)]
         hits = decode_anchors(detector(np.ascontiguousarray(np.concatenate(views))), stage, min_score=0)
-        from_centre = hits.anchor_xy + corners[hits.sample // len(crops)] - (side / 2 + nudge)
-        near = np.linalg.norm(from_centre, axis=1) < 3 * nudge
+        turn, crop = np.divmod(hits.sample, len(crops))
+        centre = side / 2 + nudge - corners[turn]
+        near = np.linalg.norm(hits.anchor_xy - centre, axis=1) < 3 * nudge
         best = np.zeros(len(corners) * len(crops))
         np.maximum.at(best, hits.sample[near], hits.score[near])
-        return best.reshape(len(corners), -1).mean(axis=0)
+        # As complex numbers, which a power of i turns upright again.
+        shifts = (hits.xy - centre) @ (1, 1j) * 1j**turn
+        votes = near * hits.score**_VOTE_POWER
+        x, y, total = (np.bincount(crop, votes * values) for values in (shifts.real, shifts.imag, 1))
+        return np.column_stack([x / (total + 1e-12), y / (total + 1e-12), best.reshape(len(corners), -1).mean(axis=0)])
 
-    return cropper.apply(judge, xy, stage.mpp, side + 2 * nudge, "Looking again")
+    image, found = cropper.image, cropper.apply(judge, xy, stage.mpp, side + 2 * nudge, "Looking again")
+    edge_px = _EDGE_UM / np.array(image.mpp)
+    return np.clip(xy + found[:, :2] * stage.mpp / image.mpp, edge_px, image.size - edge_px), found[:, 2]
