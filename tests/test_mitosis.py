@@ -52,7 +52,9 @@ def test_a_figure_in_the_corner_of_a_tiny_image_counts_once(sample, mitosis_dete
     assert sum(map(len, results)) >= 4
 
 
-@pytest.mark.parametrize("shift", [(1, 0), (7, 13), (100, 33)])
+@pytest.mark.parametrize(
+    "shift", [(7, 13), *(pytest.param(more, marks=pytest.mark.slow) for more in [(1, 0), (100, 33)])]
+)
 def test_a_shifted_image_keeps_its_detections(shift, frames, on_frames, mitosis_detector):
     kept = 0
     for frame, before in zip(frames, on_frames, strict=True):
@@ -126,17 +128,20 @@ def test_stroma_gives_almost_nothing(data, mitosis_detector):
         assert 0.4 < result.tissue_area_mm2 < 0.8
 
 
-@pytest.mark.parametrize(("name", "figure", "floor"), [("mitos14-frames", "f1", 0.65), ("patches", "recall", 0.85)])
-def test_accuracy_on_val(name, figure, floor, data, tmp_path):
-    folder = data / "mitosis" / name
-    succeed("mitosis", folder / "images.csv", "--split", "val", "--out", tmp_path)
-    assert json.loads(succeed("evaluate", tmp_path, folder, "--split", "val", "--json"))["pooled"][figure] >= floor
+def accuracy_on_val(folder, out):
+    succeed("mitosis", folder / "images.csv", "--split", "val", "--out", out)
+    return json.loads(succeed("evaluate", out, folder, "--split", "val", "--json"))["pooled"]
 
 
-def test_atypical_figures_are_told_from_typical_ones(data, mitosis_detector):
+def test_accuracy_on_val_frames(data, tmp_path):
+    assert accuracy_on_val(data / "mitosis/mitos14-frames", tmp_path)["f1"] >= 0.65
+
+
+def test_val_patches_are_found_and_their_atypical_figures_told_from_typical_ones(data, tmp_path):
+    assert accuracy_on_val(data / "mitosis/patches", tmp_path)["recall"] >= 0.85
     verdicts = {"true": [], "false": []}
     for image in read_image_list(data / "mitosis/patches/images.csv", "val"):
-        result = mitosis_detector.detect(image.path, image.mpp)
-        central = result.table[np.linalg.norm(result.points - 64, axis=1) < 30]
+        table = np.genfromtxt(tmp_path / image.path.stem / "detections.csv", delimiter=",", names=True, ndmin=1)
+        central = table[np.linalg.norm(positions(table) - 64, axis=1) < 30]
         verdicts[image.row.text("atypical").lower()].extend(central["atypical"][:1] >= 0.5)
     assert np.mean(verdicts["true"]) + 1 - np.mean(verdicts["false"]) >= 2 * 0.78
