@@ -112,7 +112,8 @@ def test_a_folder_of_unlabelled_fluorescence_gets_a_bundle(resting, fluorescence
     unlabelled = write_set(tmp_path / "glow", ["fluorescence"], [])
     for table in unlabelled.glob("*.csv"):
         table.unlink()
-    settings = recipe(tmp_path, "target: auto\nnormalise: null\nself_training: false")
+    longer = "fluorescence: {schedule: {steps: 300}}"
+    settings = recipe(tmp_path, f"target: auto\nnormalise: null\nself_training: false\n{longer}")
     folders = (
         "--data",
         write_set(tmp_path / "he", ["he"], ["he"]),
