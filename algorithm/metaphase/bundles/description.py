@@ -114,7 +114,7 @@ class ProposeStage(PixelStage):
     max_overlap: Probability | None = None  # of two boxes of one class, as intersection over union
     min_distance_um: PositiveFloat = 10.0
     min_score: Probability = 0.05
-    second_look_um: NonNegativeFloat = 48.0  # the crop in which candidates are scored again; 0 for none
+    second_look_um: NonNegativeFloat = 48.0  # the crop in which candidates are scored and placed again; 0 for none
 
     @property
     def multiple_px(self) -> int:
