@@ -115,10 +115,12 @@ def ablate(task: str, labelled: LabelledSet) -> None:
         stages = detector.bundle.description
         single_look = stages.propose.model_copy(update={"second_look_um": 0})
         one_size = stages.scoring.model_copy(update={"shrinks": (1,)})
+        own_searches = stages.scoring.model_copy(update={"search": None})
         removals = {
             "normalisation": {"normalise": None},
             "the second look": {"propose": single_look},
             "the shrunk view": {"scoring": one_size},
+            "sharing the search": {"scoring": own_searches},
         }
         for name, change in removals.items():
             bundle = replace(detector.bundle, description=stages.model_copy(update=change))

@@ -8,6 +8,10 @@ from collections import Counter
 from contextlib import ExitStack
 from unittest.mock import patch
 
+STEPS = {
+    "mitosis": {"detector": ["find_tissue", "fit_recolouring", "best_of_views"], "views": ["propose", "second_look"]},
+    "nuclei": {"detector": ["find_tissue", "search"]},
+}
 seconds: Counter[str] = Counter()
 
 
@@ -26,17 +30,15 @@ def main(task: str, path: str, mpp: str, device: str) -> None:
     from metaphase.images.reader import open_image
 
     module = sys.modules[f"metaphase.{task}.detector"]
-    steps = [
-        "find_tissue",
-        *(["fit_recolouring", "propose", "second_look", "best_of_views"] if task == "mitosis" else ["search"]),
-    ]
     kind = metaphase.MitosisDetector if task == "mitosis" else metaphase.NucleiDetector
     detector = timed("import", kind)(device=device)
     timed("load networks", detector.wait_until_loaded)()
     image = timed("decode", open_image)(path, float(mpp))
     with ExitStack() as patches, tempfile.TemporaryDirectory() as out:
-        for step in steps:
-            patches.enter_context(patch.object(module, step, timed(step, getattr(module, step))))
+        for name, steps in STEPS[task].items():
+            caller = sys.modules[f"metaphase.{task}.{name}"]
+            for step in steps:
+                patches.enter_context(patch.object(caller, step, timed(step, getattr(caller, step))))
         result = detector.detect(image)
         timed("write", result.save)(out)
 

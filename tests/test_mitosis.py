@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 
 import cv2
@@ -7,6 +8,7 @@ import pytest
 
 import metaphase
 from metaphase.annotations.dataset import read_image_list
+from metaphase.bundles.bundle import SHIPPED
 from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.bundles.runners import cuda_is_usable
 from metaphase.bundles.torch_engine import TorchEngine
@@ -15,6 +17,22 @@ from metaphase.result import positions
 from support import joint_score, matches, succeed
 
 FRAME_MPP = 0.2273
+
+
+class RecordingEngine(OnnxEngine):
+    """Keeps the shape of each image that one stage's network is given."""
+
+    def __init__(self, role):
+        self.role, self.shapes = role, []
+
+    def load(self, folder, stage):
+        run = super().load(folder, stage)
+
+        def recording(batch):
+            self.shapes.extend(image.shape for image in batch)
+            return run(batch)
+
+        return recording if stage.role == self.role else run
 
 
 @pytest.fixture(scope="module")
@@ -103,22 +121,31 @@ def test_the_second_look_brings_points_nearer_to_their_labels(data, mitosis_dete
 
 
 def test_views_left_unverified_change_no_detection(frames, on_frames, mitosis_detector):
-    bundle, crops = mitosis_detector.bundle, []
-
-    class Counting(OnnxEngine):
-        def load(self, folder, stage):
-            run = super().load(folder, stage)
-            return (lambda batch: crops.extend(batch) or run(batch)) if stage.role == "verify" else run
-
+    bundle, engine = mitosis_detector.bundle, RecordingEngine("verify")
     everything = bundle.description.model_copy(update={"threshold": 0})
     thorough = metaphase.MitosisDetector(replace(bundle, description=everything), "cpu", report=False)
-    sparing = metaphase.MitosisDetector(device=Counting(), report=False)
+    sparing = metaphase.MitosisDetector(device=engine, report=False)
     candidates = 0
     for frame, result in zip(frames[::6], on_frames[::6], strict=True):
         found = thorough.detect(frame, FRAME_MPP).candidates
         np.testing.assert_allclose(found[found["score"] >= result.threshold].tolist(), result.table.tolist(), atol=2e-4)
         candidates += len(sparing.detect(frame, FRAME_MPP).candidates)
-    assert 30 < candidates <= len(crops) < 1.2 * candidates
+    assert 30 < candidates <= len(engine.shapes) < 1.2 * candidates
+
+
+def test_one_search_finds_what_a_version_3_bundle_finds_with_two(frames, tmp_path):
+    old = shutil.copytree(SHIPPED / "mitosis", tmp_path / "bundle")
+    stored = json.loads((old / "bundle.json").read_text()) | {"format_version": 3}
+    del stored["scoring"]["search"]
+    (old / "bundle.json").write_text(json.dumps(stored))
+    points, pixels = [], []
+    for bundle in (old, "mitosis"):
+        detector = metaphase.MitosisDetector(bundle, engine := RecordingEngine("propose"), report=False)
+        points.append([detector.detect(frame, FRAME_MPP).points for frame in frames[::2]])
+        pixels.append(sum(map(np.prod, engine.shapes)))
+    kept, added, lost = np.sum([matches(*pair, 30) for pair in zip(*points, strict=True)], axis=0)
+    assert added + lost <= 0.2 * kept > 2
+    assert pixels[1] < 0.7 * pixels[0]
 
 
 def test_stroma_gives_almost_nothing(data, mitosis_detector):

@@ -5,11 +5,12 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Levels = float | tuple[float, float, float]  # for all of red, green and blue, or for each
 Spread = PositiveFloat | tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+Shrink = Annotated[float, Field(ge=0.5, le=4)]
 Stain = Literal["he", "fluorescence"]
 EfficientNetVariant = Literal["b0", "b1", "b2", "b3", "b4", "b5", "b6", "b7"]
 
@@ -170,11 +171,19 @@ class Description(Settings):
         raise NotImplementedError
 
 
+class Search(Settings):
+    """One search of the image, whose candidates get their second look in every view."""
+
+    shrink: Shrink
+    min_score_share: Probability  # of the detector's `min_score`, since a figure may score higher in another view
+
+
 class Scoring(Settings):
     """How the networks' views and scores make one candidate."""
 
-    # The networks take size for evidence, so large figures are also sought in the image shrunk by these factors.
-    shrinks: tuple[Annotated[float, Field(ge=0.5, le=4)], ...] = Field((1.0,), min_length=1)
+    # The networks take size for evidence, so each figure is scored in the image shrunk by each of these factors.
+    shrinks: tuple[Shrink, ...] = Field((1.0,), min_length=1)
+    search: Search | None = None  # without it, each view is searched
     detector_weight: Probability = 0.5  # in the geometric mean of the two scores
 
 

@@ -1,7 +1,6 @@
 """The three stages, joined."""
 
 import os
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,12 +12,11 @@ from metaphase.detector import Detector
 from metaphase.errors import ImageError, MetaphaseError
 from metaphase.images.image import Image
 from metaphase.images.tissue import Tissue, find_tissue
-from metaphase.mitosis.crops import Cropper
 from metaphase.mitosis.grading import describe_count, describe_hotspot
 from metaphase.mitosis.hotspot import DEFAULT_AREA_MM2, Hotspot, find_hotspot
-from metaphase.mitosis.normalise import Recolour, fit_recolouring, redrawn
-from metaphase.mitosis.propose import propose, second_look
-from metaphase.mitosis.verify import View, best_of_views
+from metaphase.mitosis.normalise import fit_recolouring, redrawn
+from metaphase.mitosis.verify import best_of_views
+from metaphase.mitosis.views import find_views
 from metaphase.nuclei.detector import NucleiDetector
 from metaphase.nuclei.fluorescence import normalise_fluorescence
 from metaphase.nuclei.stain import nuclear_channel, recognise_stain
@@ -87,23 +85,13 @@ class MitosisDetector(Detector[MitosisDescription]):
         if generator and isinstance(stages.normalise, RedrawStage):
             seen, generator = redrawn(tissue, generator, stages.normalise), None
         recolour = fit_recolouring(generator, tissue.colours)
-        views = [self._view(seen, recolour, shrink) for shrink in stages.scoring.shrinks]
+        views = find_views(seen, recolour, self._runner(stages.propose), stages.propose, stages.scoring, self.engine)
         verifier = self._runner(stages.verify) if stages.verify else None
         xy, score, scores = best_of_views(views, seen.image.mpp, verifier, stages)
         if "atypical" in scores:
             scores["atypical"] = stages.atypical_calibration.apply(scores["atypical"])
         table = make_table(xy * seen.image.mpp / tissue.image.mpp, stages.calibration.apply(score), **scores)
         return table[tissue.within_outline(positions(table))]
-
-    def _view(self, tissue: Tissue, recolour: Recolour, shrink: float) -> View:
-        stages, (mpp_x, mpp_y) = self.bundle.description, tissue.image.mpp
-        image = replace(tissue.image, mpp=(mpp_x / shrink, mpp_y / shrink))
-        detector, cropper = self._runner(stages.propose), Cropper(image, recolour, self.engine.batch_size)
-        xy, score = propose(image, tissue, recolour, detector, stages.propose, self.engine.tile_px)
-        if len(xy) and stages.propose.second_look_um:
-            xy, score = second_look(cropper, xy, detector, stages.propose)
-            xy, score = (values[score >= stages.propose.min_score] for values in (xy, score))
-        return View(cropper, xy, score)
 
 
 def _glows(image: Image) -> bool:

@@ -23,7 +23,13 @@ _VOTE_POWER = 4  # an anchor weighs its score to this power, so that the many we
 
 
 def propose(
-    image: Image, tissue: Tissue, recolour: Recolour, detector: Runner, stage: ProposeStage, tile_px: int
+    image: Image,
+    tissue: Tissue,
+    recolour: Recolour,
+    detector: Runner,
+    stage: ProposeStage,
+    tile_px: int,
+    margin_px: int = MARGIN_PX,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Positions and scores of the candidates on tissue, best first."""
     view = Resampled(image, stage.mpp)
@@ -39,7 +45,7 @@ def propose(
         return np.column_stack([hits.xy + tile.origin, hits.score])[owned]
 
     tiles = tissue.tiles(
-        view, stage.tile_px - 2 * MARGIN_PX if stage.tile_px else tile_px, MARGIN_PX, stage.multiple_px
+        view, stage.tile_px - 2 * margin_px if stage.tile_px else tile_px, margin_px, stage.multiple_px
     )
     found = np.concatenate([np.empty((0, 3)), *parallel_map(search, tiles, "Proposing")])
     xy, score = found[:, :2] * view.scale, found[:, 2]

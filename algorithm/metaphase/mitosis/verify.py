@@ -1,7 +1,6 @@
 """Stage 3: EfficientNet's verdict on each figure, from as few of its views as can decide it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,18 +9,10 @@ from metaphase.bundles.runners import Runner
 from metaphase.images.image import Pair
 from metaphase.mitosis.anchors import sigmoid
 from metaphase.mitosis.crops import Cropper
+from metaphase.mitosis.views import View
 from metaphase.neighbours import suppress_neighbours
 
 _ROUNDING = 1e-4  # of the scores in a table
-
-
-@dataclass(frozen=True)
-class View:
-    """The image at one size, and the detector's candidates in it."""
-
-    cropper: Cropper
-    xy: np.ndarray
-    score: np.ndarray
 
 
 def best_of_views(

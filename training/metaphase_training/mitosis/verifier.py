@@ -84,6 +84,9 @@ class VerifierObjective(MiningObjective):
 
 def train_verifier(material: Material, recipe: VerifyRecipe, run: Run) -> None:
     proposed = Sites(**load_file(run.checkpoints / NEGATIVES_FILE)).to(run.device)
+    # Drawn too often, the few hardest are learnt by heart.
+    softened = material.shared_by_source(proposed.weighted(proposed.weight**recipe.hardness), "negatives")
+    proposed = softened.with_total(proposed.weight.sum().item())
     previous = None
     for number, phase in enumerate(recipe.phases, start=1):
         torch.manual_seed(run.seed)

@@ -55,7 +55,12 @@ verify:
   stage: {mpp: 0.25, crop_um: 20, variant: b6}
   pretrained: timm/efficientnet_b0.ra_in1k
   phases:
-    - {variant: b0, mining_rounds: 2, schedule: {steps: 3000, batch: 512, learning_rate: 0.002}}
-    - {variant: b6, mining_rounds: 1, schedule: {steps: 800, batch: 512, learning_rate: 0.0003}}
+    - {variant: b0, mining_rounds: 0, schedule: {steps: 4300, batch: 48, learning_rate: 0.0008}}
+    - {variant: b6, mining_rounds: 0, schedule: {steps: 100, batch: 48, learning_rate: 0.00005}}
+  hardness: 0.6
+  augmentation: {colour: 1.2, scale: 0.35}
 
-scoring: {shrinks: [1, 1.5], detector_weight: 0.8}
+scoring:
+  shrinks: [1, 1.5]
+  search: {shrink: 1.2, min_score_share: 0.88}
+  detector_weight: 0.65

@@ -50,6 +50,7 @@ class VerifyRecipe(Settings):
     stage: VerifyStage
     pretrained: str | None
     phases: tuple[VerifierPhase, ...] = Field(min_length=1)
+    hardness: NonNegativeFloat = 1  # the power of the mined negatives' weights; 0 draws them all alike
     augmentation: Augmentation = Augmentation()
 
     @model_validator(mode="after")
