@@ -57,4 +57,4 @@ def settled(network):
 
 def joint_score(candidates):
     """The shipped mitosis bundle's score before calibration."""
-    return candidates["detector_score"] ** 0.8 * candidates["verifier_score"] ** 0.2
+    return candidates["detector_score"] ** 0.65 * candidates["verifier_score"] ** 0.35
