@@ -1,5 +1,7 @@
 """Running the UNet over the tissue, tile by tile."""
 
+import math
+
 import numpy as np
 
 from metaphase.bundles.description import NucleiStage
@@ -11,7 +13,7 @@ from metaphase.neighbours import suppress_neighbours
 from metaphase.nuclei.centres import Posteriors, find_centres
 from metaphase.parallel import parallel_map
 
-MARGIN_PX = 32
+_MARGIN_UM = 8  # a large nucleus's radius; twice as much gains nothing on val
 # Two tiles may put one nucleus's peak this far apart, on either side of their seam.
 _SEAM_UM = 2.5
 
@@ -32,7 +34,8 @@ def search(tissue: Tissue, unet: Runner, stage: NucleiStage, tile_px: int) -> tu
         # The neighbour reports up to `seam` into this core, and its twin here may lie as far again.
         return np.column_stack([xy, found[:, 2], ~tile.owns(xy, -2 * seam)])[tile.owns(xy, seam)]
 
-    tiles = tissue.tiles(view, tile_px, MARGIN_PX, stage.coarsest_stride_px)
+    step = stage.coarsest_stride_px
+    tiles = tissue.tiles(view, tile_px, math.ceil(stage.pixels(_MARGIN_UM) / step) * step, step)
     found = np.concatenate([np.empty((0, 4)), *parallel_map(search_tile, tiles, "Finding nuclei")])
     at_seam = found[found[:, 3] == 1]
     found = np.concatenate([found[found[:, 3] == 0], at_seam[suppress_neighbours(at_seam[:, :2], at_seam[:, 2], seam)]])
