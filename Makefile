@@ -39,8 +39,9 @@ lint: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
+# Two files at a time. Unless OpenMP's idle threads sleep, they take the other file's core.
 test: lint
-	METAPHASE_DATA="$(DATA)" .venv/bin/pytest -m "not slow"
+	METAPHASE_DATA="$(DATA)" OMP_WAIT_POLICY=passive .venv/bin/pytest -m "not slow" --numprocesses 2 --dist loadfile
 
 test-slow: .venv/installed
 	METAPHASE_DATA="$(DATA)" .venv/bin/pytest -m slow

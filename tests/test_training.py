@@ -97,6 +97,7 @@ def test_a_trained_bundle_finds_figures_and_describes_itself(trained, sample):
     assert PIL.Image.open(trained / "normalisation.png").height > 512
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(trained, drawn, tmp_path):
     (tmp_path / "often.yaml").write_text(f"base: {drawn / 'mitosis.yaml'}\ncheckpoint_seconds: 0")
     command = "train", tmp_path / "often.yaml", *arguments(drawn, "mitosis", tmp_path / "out")[2:]
