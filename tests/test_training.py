@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -267,6 +268,15 @@ def test_each_round_of_mining_searches_another_sample_of_a_large_set(trained, dr
     whole, first, second, again = seen
     assert 0.15 < len(first) / len(whole) < 0.5
     assert (torch.equal(first, second), torch.equal(first, again)) == (False, True)
+
+
+def test_a_source_that_gives_no_negatives_never_gets_any_however_often_they_are_shared(drawn, tmp_path):
+    examples = load_splits(drawn, [Source(folder=".")], "mitosis").train
+    examples[0] = replace(examples[0], source=Source(folder="figures only", negatives=0))
+    material = Material(examples, None, 0.5, Run(tmp_path, 0, torch.device("cpu")))
+    again = material.shared_by_source(material.tissue, "negatives")
+    torch.testing.assert_close(again.weight, material.tissue.weight)
+    assert set(again.draw(200).image.tolist()) == {1, 2}
 
 
 def test_labels_follow_pixels_through_any_view(drawn, tmp_path):

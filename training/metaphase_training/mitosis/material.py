@@ -24,7 +24,7 @@ from metaphase_training.data.atlas import Atlas, Views
 from metaphase_training.data.sets import Example
 from metaphase_training.data.windows import LARGEST_WHOLE_PIXELS
 from metaphase_training.mitosis.patches import recolour_by_case
-from metaphase_training.mitosis.sites import Sites
+from metaphase_training.mitosis.sites import NO_WEIGHT, Sites
 
 # A label can lie between two daughter nuclei, so nothing nearer to one than this is a sure negative.
 CLEARANCE_UM = 9.0
@@ -97,7 +97,7 @@ class Material:
         source = self.source_of[sites.image]
         shares = self._tensor([getattr(source, kind) for source in self.sources])
         totals = torch.zeros_like(shares).index_add(0, source, sites.weight)
-        return sites.weighted(sites.weight * (shares / totals)[source]).with_total(1)
+        return sites.weighted(sites.weight * (shares / totals.clamp(min=NO_WEIGHT))[source]).with_total(1)
 
     def clear_of_figures(self, sites: Sites) -> Sites:
         nearest = torch.full_like(sites.weight, math.inf)

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from metaphase_training.data.chance import pick
 
+NO_WEIGHT = 1e-20  # divides in place of a total of 0, so that weightless sites stay so
+
 
 @dataclass(frozen=True)
 class Sites:
@@ -30,7 +32,7 @@ class Sites:
         return Sites(self.image, self.xy_um, weight)
 
     def with_total(self, total: float) -> "Sites":
-        return self.weighted(self.weight * total / self.weight.sum())
+        return self.weighted(self.weight * total / self.weight.sum().clamp(min=NO_WEIGHT))
 
     def to(self, device: torch.device) -> "Sites":
         return Sites(*(tensor.to(device) for tensor in vars(self).values()))
