@@ -7,6 +7,8 @@ import subprocess
 
 import numpy as np
 import pytest
+import torch
+from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import metaphase
@@ -111,6 +113,14 @@ def test_a_review_trains_on_what_was_reviewed_and_nothing_else(quick, sample, sa
         np.testing.assert_array_equal(example.open().read(x, y, x + 9, y + 9), sample.pixels[full_y:, full_x:][:9, :9])
     train(quick, tmp_path / "sample.review.json", tmp_path / "out", "cpu", start="mitosis")
     assert json.loads((tmp_path / "out/validation.json").read_text())["after"]["found"] >= 1
+    for stage, checkpoint, layer in ("propose", "propose", "logits"), ("verify", "verify-1-b6", "_fc"):
+        start, saved = (
+            load_file(folder / f"{stage}.safetensors") for folder in (SHIPPED / "mitosis", tmp_path / "out")
+        )
+        tuned = torch.load(tmp_path / f"out/checkpoints/{checkpoint}.pt")["selected"]
+        name = f"body.{layer}.bias"
+        share = (saved[name] - start[name]).norm() / (tuned[f"network.{name}"] - start[name]).norm()
+        assert share.item() == pytest.approx(3 / 53, abs=0.005)  # the fourth figure is held out
 
 
 def test_cases_without_a_split_are_dealt_as_the_paper_deals_them(tmp_path):

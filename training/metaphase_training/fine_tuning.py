@@ -113,6 +113,8 @@ def _tune_mitosis(recipe: FineTuneRecipe, stages: MitosisDescription, splits: Sp
     propose = ProposeRecipe(stage=stages.propose, pretrained=None, schedule=recipe.propose, mining_rounds=2)
     phase = VerifierPhase(variant=stages.verify.variant, schedule=recipe.verify, mining_rounds=0)
     verify = VerifyRecipe(stage=stages.verify, pretrained=None, phases=(phase,))
+    figures = max(1, sum(len(example.points("mitosis")) for example in splits.train))
+    run = replace(run, kept_change=figures / (figures + recipe.halfway_figures))
     make_detector_and_verifier(propose, verify, splits.train, generator, run)
 
 

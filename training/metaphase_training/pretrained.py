@@ -1,4 +1,4 @@
-"""ImageNet weights in timm's layout, and growing a trained EfficientNet into a larger one."""
+"""Starting from trained weights: ImageNet's in timm's layout, a smaller EfficientNet's, or a bundle's."""
 
 import os
 from itertools import groupby
@@ -61,6 +61,14 @@ def load_efficientnet(network: Any, source: str, smaller_variant: str | None = N
             if layer in layers:
                 state[f"{layers[layer]}.{parameter}"] = tensor
         network.load_state_dict(state)
+
+
+@torch.no_grad()
+def keep_share_of_change(tuned: nn.Module, start: nn.Module, share: float) -> None:
+    """Move `tuned` back towards `start`, so that it does not forget what a few examples fail to show."""
+    for now, before in zip(tuned.state_dict().values(), start.state_dict().values(), strict=True):
+        if now.is_floating_point():
+            now.lerp_(before.to(now), 1 - share)
 
 
 @torch.no_grad()

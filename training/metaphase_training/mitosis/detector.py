@@ -17,7 +17,7 @@ from metaphase_training.loop import fit, round_starts
 from metaphase_training.mitosis.material import CLEARANCE_UM, Material
 from metaphase_training.mitosis.mining import MiningObjective, mine_with_detector
 from metaphase_training.mitosis.scenes import draw_cells, draw_surroundings
-from metaphase_training.pretrained import load_resnet
+from metaphase_training.pretrained import keep_share_of_change, load_resnet
 from metaphase_training.schema.mitosis import ProposeRecipe
 
 NEGATIVES_FILE = "negatives.safetensors"
@@ -93,4 +93,6 @@ def train_detector(material: Material, recipe: ProposeRecipe, run: Run) -> None:
     last = mine_with_detector(objective.network, recipe.stage, material, run, recipe.schedule.steps)
     with staged_file(run.checkpoints / NEGATIVES_FILE) as path:
         path.write_bytes(save(vars(objective.negatives + last)))
+    if run.start:
+        keep_share_of_change(objective.network, load_network(run.start, recipe.stage), run.kept_change)
     save_network(objective.network, run.out, recipe.stage, "float16")

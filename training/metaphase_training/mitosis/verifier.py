@@ -16,7 +16,7 @@ from metaphase_training.mitosis.material import Material
 from metaphase_training.mitosis.mining import MiningObjective, hardest, look_at
 from metaphase_training.mitosis.scenes import draw_cells, draw_surroundings
 from metaphase_training.mitosis.sites import Sites
-from metaphase_training.pretrained import grow_efficientnet, load_efficientnet
+from metaphase_training.pretrained import grow_efficientnet, keep_share_of_change, load_efficientnet
 from metaphase_training.schema.mitosis import VerifierPhase, VerifyRecipe
 
 _FIGURE_SHARE = 0.35
@@ -100,4 +100,6 @@ def train_verifier(material: Material, recipe: VerifyRecipe, run: Run) -> None:
             load_efficientnet(objective.network.body, recipe.pretrained)
         fit(objective, phase.schedule, run, f"{recipe.stage.name}-{number}-{phase.variant}")
         previous = objective
+    if run.start:
+        keep_share_of_change(objective.network, load_network(run.start, recipe.stage), run.kept_change)
     save_network(objective.network, run.out, recipe.stage, "int8")

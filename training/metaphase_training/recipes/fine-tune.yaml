@@ -5,6 +5,7 @@ split: {val: 0.25}
 
 propose: {steps: 600, batch: 4, learning_rate: 0.0002}
 verify: {steps: 100, batch: 48, learning_rate: 0.00005}
+halfway_figures: 50
 
 nuclei: {steps: 1000, batch: 12, learning_rate: 0.001}
 # The class weights that the shipped UNets' thresholds were chosen for.

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import NonNegativeInt
+
 from metaphase.bundles.description import Stain
 from metaphase_training.schema.common import Recipe, Schedule
 from metaphase_training.schema.nuclei import VoronoiRecipe
@@ -13,6 +15,7 @@ class FineTuneRecipe(Recipe):
     normalise: Schedule
     propose: Schedule
     verify: Schedule
+    halfway_figures: NonNegativeInt = 0  # with this many train figures, half of the change in weights is kept
     nuclei: Schedule
     labels: VoronoiRecipe
     fluorescence_labels: VoronoiRecipe | None = None  # without them, `labels`
