@@ -3,7 +3,7 @@ DATA ?= ../shared/data
 DETECTRON2 ?= detectron2=*=cpu*
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 
-.PHONY: demo test test-slow test-paper test-container paper-env check-paper check-transfer lint benchmark benchmark-slides benchmark-evaluation accuracy
+.PHONY: demo test test-slow test-paper test-paper-slow test-container paper-env check-paper check-transfer lint benchmark benchmark-slides benchmark-evaluation accuracy
 
 # The demo needs only the base install, so it does not wait for torch.
 .venv-demo/installed: pyproject.toml .python-version
@@ -47,7 +47,10 @@ test-slow: .venv/installed
 	METAPHASE_DATA="$(DATA)" .venv/bin/pytest -m slow
 
 test-paper: paper-env
-	METAPHASE_DATA="$(DATA)" .venv-paper/bin/pytest tests/paper
+	METAPHASE_DATA="$(DATA)" .venv-paper/bin/pytest tests/paper -m "not slow"
+
+test-paper-slow: paper-env
+	METAPHASE_DATA="$(DATA)" .venv-paper/bin/pytest tests/paper -m slow
 
 check-paper: paper-env
 	.venv-paper/bin/python checks/paper.py "$(DATA)"

@@ -81,6 +81,7 @@ def trained(data, tmp_path_factory):
     return folder / "bundle", paper.train(folder / "tiny.yaml", folder / "midog", folder / "bundle")
 
 
+@pytest.mark.slow
 def test_the_recipe_trains_and_its_bundle_runs_in_the_container(trained, data, tmp_path):
     bundle, losses = trained
     assert list(losses) == ["normalise", "propose", "verify"]
@@ -89,6 +90,7 @@ def test_the_recipe_trains_and_its_bundle_runs_in_the_container(trained, data, t
     assert paper.score_with_process(bundle, data, tmp_path, 2)["images"] == 2
 
 
+@pytest.mark.slow
 def test_the_trained_detector_gives_detectron2s_detections(trained, frames):
     stage = open_bundle(trained[0], MitosisDescription).description.propose
     model, pixels = build_detectron2(stage, torch.device("cpu")), np.ascontiguousarray(frames[0][:256, :256])
