@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from speed import cold_start
+from speed import cold_starts
 
 COMMAND = Path(sys.executable).with_name("metaphase")
 SETS = ("mitosis/mitos14-frames", "mitosis/patches", "nuclei/brca-m2c")
@@ -36,8 +36,8 @@ def main(data: Path, scratch: Path) -> None:
     for count in (100_000, 1_000_000):
         write_points(folder := scratch / str(count), count)
         runs[f"{count:,} nuclei"] = folder / "out", folder
-    for name, folders in runs.items():
-        seconds, peak = cold_start([COMMAND, "evaluate", *folders, "--split", "val"], 3, scratch / "none")
+    commands = {name: [COMMAND, "evaluate", *folders, "--split", "val"] for name, folders in runs.items()}
+    for name, (seconds, peak) in cold_starts(commands, 3, scratch / "none").items():
         print(f"{name}: {seconds:.2f} s, {peak:.2f} GB", flush=True)
 
 

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from speed import FUNCTIONS, MPP, cold_start, script_output
+from speed import FUNCTIONS, MPP, cold_starts, script_output
 
 SLIDES = ("20-in-20", "20-in-20-openslide", "20-in-1020", "200-in-200")
 DETECTORS = {"mitosis": "MitosisDetector", "nuclei": "NucleiDetector"}
@@ -28,7 +28,7 @@ def main() -> None:
             seconds, per_mm2 = {}, {}
             for name, image in images.items():
                 command = [Path(sys.executable).with_name("metaphase"), task, image, "--out", out, "--mpp", MPP]
-                seconds[name], peak = cold_start(command, 3 if name == "region" else 1, out)
+                seconds[name], peak = cold_starts({name: command}, 3 if name == "region" else 1, out)[name]
                 summary = json.loads((out / image.stem / "summary.json").read_text())
                 per_mm2[name] = seconds[name] / summary["tissue_area_mm2"]
                 print(
@@ -42,10 +42,8 @@ def main() -> None:
             for name, repeats in (("field", 5), ("region", 3), ("20-in-20", 1)):
                 source = str(images.get(name, field))
                 call = f"metaphase.{DETECTORS[task]}(report=%s).detect({source!r}).save({str(out)!r})"
-                without, with_ = (
-                    cold_start([sys.executable, "-c", f"import metaphase; {call % wanted}"], repeats, out)[0]
-                    for wanted in (False, True)
-                )
+                both = {flag: [sys.executable, "-c", f"import metaphase; {call % flag}"] for flag in ("False", "True")}
+                (without, _), (with_, _) = cold_starts(both, repeats, out).values()
                 print(f"  the report and hotspot add {with_ / without - 1:.1%} to {name}", flush=True)
 
 

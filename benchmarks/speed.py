@@ -21,19 +21,26 @@ PEERS = {"mitosis": "FCOS-ResNet18", "nuclei": "InstanSeg's UNet"}
 FUNCTIONS = {"mitosis": "detect_mitoses", "nuclei": "detect_nuclei"}
 
 
-def cold_start(command: list, repeats: int, out: Path) -> tuple[float, float]:
-    """Median seconds from start to exit, and the highest peak memory in GB."""
-    seconds, peaks = [], []
-    for _ in range(repeats):
-        shutil.rmtree(out, ignore_errors=True)  # a finished image would be skipped
-        start = time.perf_counter()
-        child = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds.append(time.perf_counter() - start)
-        peaks.append(usage.ru_maxrss * 1024 / 1e9)
-        if status:
-            raise SystemExit(f"failed: {command}")
-    return statistics.median(seconds), max(peaks)
+def cold_starts(commands: dict[str, list], repeats: int, out: Path) -> dict[str, tuple[float, float]]:
+    """Each command's median seconds from start to exit, and its highest peak memory in GB.
+
+    They take turns, so that a slow minute on the machine falls on all of them.
+    """
+    rounds = [{name: cold_start(command, out) for name, command in commands.items()} for _ in range(repeats)]
+    return {
+        name: (statistics.median(runs[name][0] for runs in rounds), max(runs[name][1] for runs in rounds))
+        for name in commands
+    }
+
+
+def cold_start(command: list, out: Path) -> tuple[float, float]:
+    shutil.rmtree(out, ignore_errors=True)  # a finished image would be skipped
+    start = time.perf_counter()
+    child = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit(f"failed: {command}")
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
 
 
 def script_output(name: str, *arguments: object) -> str:
@@ -57,10 +64,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--no-peers", action="store_true", help="skip the peers, which take minutes")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as inputs, tempfile.TemporaryDirectory() as out:
+    with tempfile.TemporaryDirectory() as inputs, tempfile.TemporaryDirectory() as scratch:
         script_output("inputs.py", options.data, inputs)
-        seconds, _ = cold_start([sys.executable, "-c", "import torchvision"], options.repeats, Path(out, "run"))
-        print(f"importing torchvision: {seconds:.2f} s")
+        out = Path(scratch, "run")
         for task in options.task or PEERS:
             for size, shape in SIZES.items():
                 peer = None if options.no_peers else float(script_output("peers.py", task, *shape, MPP, options.device))
@@ -68,15 +74,20 @@ def main() -> None:
                 if peer and task == "mitosis":
                     paper = float(script_output("peers.py", "paper", *shape, MPP, options.device))
                     print(f"  the paper's generator and RetinaNet: {paper:.1f} s")
-                for image in sorted(Path(inputs).glob(f"{size}.*/*"), reverse=True):
-                    for name, command in interfaces(task, image, Path(out, "run"), options.device).items():
-                        seconds, peak = cold_start(command, options.repeats, Path(out, "run"))
-                        ratio = f"  {peer / seconds:5.1f} times faster" if peer else ""
-                        print(f"  {image.suffix:5} {name:11} {seconds:5.2f} s  {peak:.2f} GB{ratio}", flush=True)
+                commands = {
+                    f"{image.suffix} {name}": command
+                    for image in sorted(Path(inputs).glob(f"{size}.*/*"), reverse=True)
+                    for name, command in interfaces(task, image, out, options.device).items()
+                }
+                if size == "field":
+                    commands["importing torchvision"] = [sys.executable, "-c", "import torchvision"]
+                for name, (seconds, peak) in cold_starts(commands, options.repeats, out).items():
+                    ratio = f"  {peer / seconds:5.1f} times faster than the peer" if peer else ""
+                    print(f"  {name:21} {seconds:5.2f} s  {peak:.2f} GB{ratio}", flush=True)
                 stages = script_output("stages.py", task, Path(inputs, f"{size}.tif/image.tif"), MPP, options.device)
                 print(" ", json.loads(stages, parse_float=lambda text: round(float(text), 3)))
-            command = interfaces(task, Path(inputs, "cohort"), Path(out, "run"), options.device)["command"]
-            seconds, peak = cold_start(command, options.repeats, Path(out, "run"))
+            cohort = interfaces(task, Path(inputs, "cohort"), out, options.device)
+            seconds, peak = cold_starts(cohort, options.repeats, out)["command"]
             print(f"\n{task}, a folder of 40 fields: {seconds:.2f} s  {peak:.2f} GB", flush=True)
 
 

@@ -29,7 +29,7 @@ def main(data: str, *counts: str) -> None:
                 (regions / f"r{index}.tif").symlink_to(scratch / "region.tif/image.tif")
                 (regions / f"r{index}.geojson").write_text(json.dumps(points))
             command = [sys.executable, "-m", "metaphase", "train", scratch / "short.yaml", "--data", regions]
-            seconds, peak = cold_start([*command, "--out", scratch / "out"], 1, scratch / "out")
+            seconds, peak = cold_start([*command, "--out", scratch / "out"], scratch / "out")
             print(f"{count} regions: {peak:.2f} GB, {seconds:.0f} s", flush=True)
 
 
