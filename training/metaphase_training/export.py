@@ -1,6 +1,5 @@
 """From a stage's saved weights to the ONNX graph that runs on a CPU."""
 
-import json
 import logging
 import shutil
 import warnings
@@ -11,15 +10,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from onnx import helper, numpy_helper
-from safetensors.numpy import load_file
 
 from metaphase.bundles.bundle import graph_path, weights_path
 from metaphase.bundles.description import Stage, VerifyStage
-from metaphase.bundles.weights import SCALE_SUFFIX, load_network
+from metaphase.bundles.weights import load_network
 from metaphase.files import staged_file
 from metaphase.mitosis.normalise import colour_statistics
 from metaphase_training.stem import fold_stem
+from metaphase_training.stored_kernels import fold_batch_norms, point_at_stored_kernels
 
 CALIBRATION_IMAGES, CALIBRATION_PX = 96, 192
 IMAGE_AXES = {1: "height", 2: "width"}
@@ -87,51 +85,13 @@ def export_int8(folder: Path, stage: Stage, samples: Sequence[np.ndarray]) -> No
 
 def export_sharing_weights(folder: Path, stage: Stage, sample: np.ndarray) -> None:
     """A float32 graph that reads its int8 kernels from the stage's safetensors file, so they are stored once."""
-    network, path = load_network(folder, stage), weights_path(folder, stage)
-    stored, spans = load_file(path), _byte_spans(path)
-    gains = _fold_batch_norms(network)
+    network = load_network(folder, stage)
+    gains = fold_batch_norms(network)
     # Traced on interleaved channels, every pooling would be followed by a needless Gather.
     planar = np.stack([sample] * 2).transpose(0, 3, 1, 2).copy().transpose(0, 2, 3, 1)
     model = _trace(network, [planar], [{0: "batch"}])
-    graph, dequantising = model.graph, []
-    for kernel in [tensor for tensor in graph.initializer if tensor.name + SCALE_SUFFIX in stored]:
-        name = kernel.name
-        scale = stored[name + SCALE_SUFFIX] * gains.get(name, 1)
-        graph.initializer.append(numpy_helper.from_array(scale.astype(np.float32), name + SCALE_SUFFIX))
-        kernel.ClearField("raw_data")
-        kernel.name, kernel.data_type, kernel.data_location = f"{name}.int8", kernel.INT8, kernel.EXTERNAL
-        for key, value in {"location": path.name, "offset": spans[name][0], "length": spans[name][1]}.items():
-            kernel.external_data.add(key=key, value=str(value))
-        # ONNX Runtime folds these two when it loads the graph; it would repeat a DequantizeLinear on every call.
-        dequantising.append(helper.make_node("Cast", [kernel.name], [f"{name}.float"], to=onnx.TensorProto.FLOAT))
-        dequantising.append(helper.make_node("Mul", [f"{name}.float", name + SCALE_SUFFIX], [name]))
-    nodes = [*dequantising, *graph.node]
-    graph.ClearField("node")
-    graph.node.extend(nodes)
+    point_at_stored_kernels(model, weights_path(folder, stage), gains)
     _save(model, graph_path(folder, stage))
-
-
-@torch.no_grad()
-def _fold_batch_norms(network: torch.nn.Module) -> dict[str, np.ndarray]:
-    """Merge each batch norm into the convolution defined just before it. Returns each kernel's gain per channel."""
-    layers = [item for item in network.named_modules() if isinstance(item[1], torch.nn.Conv2d | torch.nn.BatchNorm2d)]
-    gains = {}
-    for (conv_name, conv), (norm_name, norm) in zip(layers, layers[1:], strict=False):
-        if isinstance(norm, torch.nn.BatchNorm2d) and norm.running_var is not None:
-            gains[f"{conv_name}.weight"] = (
-                (norm.weight / (norm.running_var + norm.eps).sqrt()).reshape(-1, 1, 1, 1).numpy()
-            )
-            network.set_submodule(conv_name, torch.nn.utils.fuse_conv_bn_eval(conv, norm))
-            network.set_submodule(norm_name, torch.nn.Identity())
-    return gains
-
-
-def _byte_spans(path: Path) -> dict[str, tuple[int, int]]:
-    """Each tensor's offset and length. A safetensors file is a header's length, that JSON header, then the data."""
-    with path.open("rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        offsets = {name: entry["data_offsets"] for name, entry in header.items() if name != "__metadata__"}
-        return {name: (file.tell() + start, stop - start) for name, (start, stop) in offsets.items()}
 
 
 def _trace(network: torch.nn.Module, inputs: Sequence[np.ndarray], free_axes: Sequence[Axes]) -> onnx.ModelProto:
