@@ -1,7 +1,5 @@
 """What the command and the container print: plain tables, and one line on stderr for a failure."""
 
-import atexit
-import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +19,6 @@ def aligned(rows: list[list[str]]) -> str:
 @contextmanager
 def command_line() -> Iterator[None]:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # any file name can be printed
-    atexit.register(gc.freeze)  # the last collections take a tenth of a small image's run
     try:
         yield
     except MetaphaseError as error:
