@@ -49,6 +49,14 @@ def quick(tmp_path):
     return str(tmp_path / "quick.yaml")
 
 
+def share_kept(bundle, task, stage):
+    """Of the change that training made to a batch norm's means, which are stored unrounded."""
+    name = "body.backbone.bn1.running_mean"
+    start, saved = (load_file(folder / f"{stage}.safetensors")[name] for folder in (SHIPPED / task, bundle))
+    trained = torch.load(bundle / f"checkpoints/{stage}.pt")["selected"][f"network.{name}"]
+    return ((saved - start).norm() / (trained - start).norm()).item()
+
+
 def test_the_worked_example_in_the_docs(quick, sample, tmp_path):
     """Its commands as written, but for a shorter schedule."""
     write_project(tmp_path / "project", 4)
@@ -58,9 +66,7 @@ def test_the_worked_example_in_the_docs(quick, sample, tmp_path):
     printed = "".join(succeed(*line[1:], cwd=tmp_path) for line in lines)
     assert re.search(r"F1 on 1 held-out case: (1.000|0.9\d+) before, (1.000|0.[89]\d+) after", printed)
     assert "new-slide.tif: 5 found" in printed
-    assert (tmp_path / "our-model/propose.safetensors").read_bytes() != (
-        SHIPPED / "mitosis/propose.safetensors"
-    ).read_bytes()
+    assert share_kept(tmp_path / "our-model", "mitosis", "propose") == pytest.approx(18 / (18 + 50), abs=1e-3)
     board = EventAccumulator(str(tmp_path / "our-model/checkpoints/logs/propose")).Reload()
     assert (board.Scalars("loss")[-1].step, board.Tags()["images"]) == (6, ["samples"])
 
@@ -82,6 +88,8 @@ def test_one_labelled_image_tunes_its_stain_and_keeps_the_other(quick, tmp_path)
         for name in ("he.onnx", "fluorescence.onnx")
     ]
     assert kept == [False, True]
+    nuclei = int(re.search(r"\| \. \| \d+ \| (\d+) \|", (tmp_path / "out/MODEL_CARD.md").read_text())[1])
+    assert share_kept(tmp_path / "out", "nuclei", "he") == pytest.approx(nuclei / (nuclei + 1000), abs=1e-3)
 
 
 def test_unlabelled_images_fit_the_normalisation_alone(quick, sample, tmp_path):

@@ -17,7 +17,7 @@ class Run:
     checkpoint_seconds: float = 60
     memory_gb: float = 1.5  # for one set of images; more are read from a file
     start: Path | None = None  # the bundle whose weights are fine-tuned
-    kept_change: float = 1  # the share of fine-tuning's change to the mitosis networks that is saved
+    kept_change: float = 1  # the share of fine-tuning's change in weights that is saved
     rank: int = 0
     processes: int = 1
 

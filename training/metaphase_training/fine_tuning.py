@@ -113,8 +113,7 @@ def _tune_mitosis(recipe: FineTuneRecipe, stages: MitosisDescription, splits: Sp
     propose = ProposeRecipe(stage=stages.propose, pretrained=None, schedule=recipe.propose, mining_rounds=2)
     phase = VerifierPhase(variant=stages.verify.variant, schedule=recipe.verify, mining_rounds=0)
     verify = VerifyRecipe(stage=stages.verify, pretrained=None, phases=(phase,))
-    figures = max(1, sum(len(example.points("mitosis")) for example in splits.train))
-    run = replace(run, kept_change=figures / (figures + recipe.halfway_figures))
+    run = _tempered(run, splits.train, "mitosis", recipe.halfway_figures)
     make_detector_and_verifier(propose, verify, splits.train, generator, run)
 
 
@@ -132,7 +131,14 @@ def _tune_nuclei(recipe: FineTuneRecipe, stages: NucleiDescription, splits: Spli
                 steps.mixture, *(OnnxEngine().load(run.out, s) for s in (steps.mixture, steps.repair))
             )
             images = [replace(image, tissue=decoded(normalise(image.tissue), stage.mpp)) for image in images]
-        make_unet(images, [], StainRecipe(stage=stage, pretrained=None, labels=labels, schedule=recipe.nuclei), run)
+        unet = StainRecipe(stage=stage, pretrained=None, labels=labels, schedule=recipe.nuclei)
+        make_unet(images, [], unet, _tempered(run, by_stain[stage.stain].train, "nucleus", recipe.halfway_nuclei))
+
+
+def _tempered(run: Run, examples: list[Example], label: str, halfway: int) -> Run:
+    """The fewer the labels, the less of the change in weights is kept."""
+    count = max(1, sum(len(example.points(label)) for example in examples))
+    return replace(run, kept_change=count / (count + halfway))
 
 
 def _compare(start: Bundle, tuned: Bundle, splits: Splits) -> tuple[dict, str]:

@@ -28,7 +28,7 @@ from metaphase_training.data.geometry import random_views
 from metaphase_training.loop import Objective, fit
 from metaphase_training.nuclei.faint import without_faint_points
 from metaphase_training.nuclei.material import Labelled
-from metaphase_training.pretrained import load_resnet
+from metaphase_training.pretrained import keep_share_of_change, load_resnet
 from metaphase_training.schema.nuclei import StainRecipe
 
 _EMPTY_SHARE = 0.04
@@ -109,4 +109,6 @@ def train_unet(train: Sequence[Labelled], val: Sequence[Labelled], recipe: Stain
     elif recipe.pretrained:
         load_resnet(objective.network.get_submodule("body.backbone"), recipe.pretrained)
     fit(objective, recipe.schedule, run, recipe.stage.name)
+    if run.start:
+        keep_share_of_change(objective.network, load_network(run.start, recipe.stage), run.kept_change)
     save_network(objective.network, run.out, recipe.stage, "float16")

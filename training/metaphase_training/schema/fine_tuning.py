@@ -17,6 +17,7 @@ class FineTuneRecipe(Recipe):
     verify: Schedule
     halfway_figures: NonNegativeInt = 0  # with this many train figures, half of the change in weights is kept
     nuclei: Schedule
+    halfway_nuclei: NonNegativeInt = 0  # the same, for each stain's UNet
     labels: VoronoiRecipe
     fluorescence_labels: VoronoiRecipe | None = None  # without them, `labels`
 
