@@ -18,6 +18,7 @@ HERE = Path(__file__).parent
 MPP = 0.25
 SIZES = {"field": (1024, 1024), "region": (7215, 5412)}
 PEERS = {"mitosis": "FCOS-ResNet18", "nuclei": "InstanSeg's UNet"}
+MOST_PEER_SECONDS = 500  # until then, the peer takes its turn in every round
 FUNCTIONS = {"mitosis": "detect_mitoses", "nuclei": "detect_nuclei"}
 
 
@@ -26,10 +27,17 @@ def cold_starts(commands: dict[str, list], repeats: int, out: Path) -> dict[str,
 
     They take turns, so that a slow minute on the machine falls on all of them.
     """
-    rounds = [{name: cold_start(command, out) for name, command in commands.items()} for _ in range(repeats)]
+    return summarised([one_round(commands, out) for _ in range(repeats)])
+
+
+def one_round(commands: dict[str, list], out: Path) -> dict[str, tuple[float, float]]:
+    return {name: cold_start(command, out) for name, command in commands.items()}
+
+
+def summarised(rounds: list[dict[str, tuple[float, float]]]) -> dict[str, tuple[float, float]]:
     return {
         name: (statistics.median(runs[name][0] for runs in rounds), max(runs[name][1] for runs in rounds))
-        for name in commands
+        for name in rounds[0]
     }
 
 
@@ -69,11 +77,6 @@ def main() -> None:
         out = Path(scratch, "run")
         for task in options.task or PEERS:
             for size, shape in SIZES.items():
-                peer = None if options.no_peers else float(script_output("peers.py", task, *shape, MPP, options.device))
-                print(f"\n{task}, {shape[0]} × {shape[1]} px" + (f"; {PEERS[task]}: {peer:.2f} s" if peer else ""))
-                if peer and task == "mitosis":
-                    paper = float(script_output("peers.py", "paper", *shape, MPP, options.device))
-                    print(f"  the paper's generator and RetinaNet: {paper:.1f} s")
                 commands = {
                     f"{image.suffix} {name}": command
                     for image in sorted(Path(inputs).glob(f"{size}.*/*"), reverse=True)
@@ -81,7 +84,17 @@ def main() -> None:
                 }
                 if size == "field":
                     commands["importing torchvision"] = [sys.executable, "-c", "import torchvision"]
-                for name, (seconds, peak) in cold_starts(commands, options.repeats, out).items():
+                peers, rounds = [], []
+                for _ in range(options.repeats):
+                    if not options.no_peers and sum(peers) < MOST_PEER_SECONDS:
+                        peers.append(float(script_output("peers.py", task, *shape, MPP, options.device)))
+                    rounds.append(one_round(commands, out))
+                peer = statistics.median(peers) if peers else None
+                print(f"\n{task}, {shape[0]} × {shape[1]} px" + (f"; {PEERS[task]}: {peer:.2f} s" if peer else ""))
+                if peer and task == "mitosis":
+                    paper = float(script_output("peers.py", "paper", *shape, MPP, options.device))
+                    print(f"  the paper's generator and RetinaNet: {paper:.1f} s")
+                for name, (seconds, peak) in summarised(rounds).items():
                     ratio = f"  {peer / seconds:5.1f} times faster than the peer" if peer else ""
                     print(f"  {name:21} {seconds:5.2f} s  {peak:.2f} GB{ratio}", flush=True)
                 stages = script_output("stages.py", task, Path(inputs, f"{size}.tif/image.tif"), MPP, options.device)
