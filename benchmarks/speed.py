@@ -18,6 +18,7 @@ HERE = Path(__file__).parent
 MPP = 0.25
 SIZES = {"field": (1024, 1024), "region": (7215, 5412)}
 PEERS = {"mitosis": "FCOS-ResNet18", "nuclei": "InstanSeg's UNet"}
+YARDSTICK = "importing torchvision"
 MOST_PEER_SECONDS = 500  # until then, the peer takes its turn in every round
 FUNCTIONS = {"mitosis": "detect_mitoses", "nuclei": "detect_nuclei"}
 
@@ -83,7 +84,7 @@ def main() -> None:
                     for name, command in interfaces(task, image, out, options.device).items()
                 }
                 if size == "field":
-                    commands["importing torchvision"] = [sys.executable, "-c", "import torchvision"]
+                    commands[YARDSTICK] = [sys.executable, "-c", "import torchvision"]
                 peers, rounds = [], []
                 for _ in range(options.repeats):
                     if not options.no_peers and sum(peers) < MOST_PEER_SECONDS:
@@ -95,7 +96,7 @@ def main() -> None:
                     paper = float(script_output("peers.py", "paper", *shape, MPP, options.device))
                     print(f"  the paper's generator and RetinaNet: {paper:.1f} s")
                 for name, (seconds, peak) in summarised(rounds).items():
-                    ratio = f"  {peer / seconds:5.1f} times faster than the peer" if peer else ""
+                    ratio = f"  {peer / seconds:5.1f} times faster" if peer and name != YARDSTICK else ""
                     print(f"  {name:21} {seconds:5.2f} s  {peak:.2f} GB{ratio}", flush=True)
                 stages = script_output("stages.py", task, Path(inputs, f"{size}.tif/image.tif"), MPP, options.device)
                 print(" ", json.loads(stages, parse_float=lambda text: round(float(text), 3)))
