@@ -21,8 +21,18 @@ def frame_mosaic(data: Path) -> np.ndarray:
     return np.vstack([np.hstack(frames[row * 5 : row * 5 + 5]) for row in range(4)])
 
 
+def fluorescence_mosaic(data: Path) -> np.ndarray:
+    """In 16 bits, as cameras save it."""
+    listed = read_image_list(data / "nuclei/fluorescence/images.csv", "val")
+    strip = np.hstack([np.asarray(PIL.Image.open(image.path).convert("L"), np.uint16) << 4 for image in listed])
+    return np.tile(strip, (11, 2))
+
+
 def write_inputs(data: Path, folder: Path) -> None:
-    """`folder/<size>.<format>/image.<format>`: the field as TIFF, and the region in every format. And a cohort."""
+    """`folder/<size>.<format>/image.<format>`: the field as TIFF, and the region in every format.
+
+    Also both sizes in fluorescence, and a cohort.
+    """
     mosaic = frame_mosaic(data)
 
     def path(name: str) -> Path:
@@ -31,6 +41,7 @@ def write_inputs(data: Path, folder: Path) -> None:
 
     for name, (width, height) in SIZES.items():
         tifffile.imwrite(path(f"{name}.tif"), mosaic[:height, :width], resolution=(1e4 / MPP,) * 2, resolutionunit=3)
+        tifffile.imwrite(path(f"fluorescence-{name}.tif"), fluorescence_mosaic(data)[:height, :width])
     region = np.ascontiguousarray(mosaic[: SIZES["region"][1], : SIZES["region"][0]])
     PIL.Image.fromarray(region).save(path("region.jpg"), quality=90)
     PIL.Image.fromarray(region).save(path("region.png"), compress_level=1)

@@ -83,6 +83,9 @@ def main() -> None:
                     for image in sorted(Path(inputs).glob(f"{size}.*/*"), reverse=True)
                     for name, command in interfaces(task, image, out, options.device).items()
                 }
+                if task == "nuclei":
+                    image = Path(inputs, f"fluorescence-{size}.tif/image.tif")
+                    commands["fluorescence command"] = interfaces(task, image, out, options.device)["command"]
                 if size == "field":
                     commands[YARDSTICK] = [sys.executable, "-c", "import torchvision"]
                 peers, rounds = [], []

@@ -54,6 +54,8 @@ FORMS = {
     "16-bit": lambda plane: plane,
     "8-bit": lambda plane: (plane >> 4).astype(np.uint8),
     "dim, with an offset": lambda plane: plane // 20 + 5000,
+    "big-endian": lambda plane: plane.astype(">u2"),
+    "signed": lambda plane: plane.astype(np.int32) - 2000,
     "float": lambda plane: plane / np.float32(4095),
     "grey RGB": lambda plane: np.dstack([(plane >> 4).astype(np.uint8)] * 3),
     "blue RGB": lambda plane: (plane[..., None] >> 4).astype(np.uint8) * np.uint8([0, 0, 1]),

@@ -40,15 +40,15 @@ class _Channel:
 
     def __getitem__(self, region: tuple[slice, slice]) -> np.ndarray:
         levels = self.despeckled(region[1].start, region[0].start, region[1].stop, region[0].stop)
-        return cv2.convertScaleAbs(np.maximum(levels - np.float32(self.low), 0), alpha=255 / (self.high - self.low))
+        gain = 255 / (self.high - self.low)
+        return cv2.addWeighted(levels, gain, levels, 0, -gain * self.low, dtype=cv2.CV_8U)  # one pass, which clips
 
     def despeckled(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
         """No pixel outshines all of its neighbours, which removes hot pixels and leaves nuclei."""
         x, y = min(left, 1), min(top, 1)
-        stored = self.image.read(left - x, top - y, right + 1, bottom + 1, slice(self.index, self.index + 1))[..., 0]
-        levels = stored.astype(np.float32)
-        if stored.dtype.kind == "f":
-            np.nan_to_num(levels, copy=False, posinf=0, neginf=0)
+        levels = self.image.read(left - x, top - y, right + 1, bottom + 1, slice(self.index, self.index + 1))[..., 0]
+        if levels.dtype not in (np.uint8, np.uint16):  # OpenCV is quickest on these two, and refuses some others
+            levels = np.nan_to_num(levels.astype(np.float32), copy=False, posinf=0, neginf=0)
         levels = np.minimum(levels, cv2.dilate(levels, _NEIGHBOURS, borderType=cv2.BORDER_REFLECT_101))
         return levels[y : y + bottom - top, x : x + right - left]
 
@@ -101,7 +101,7 @@ def _survey(
         cells = np.s_[block.top : block.bottom, block.left : block.right]
         levels = channel.despeckled(*((np.reshape(block.core, (2, 2)) + start) * cell_px).ravel().tolist())
         missing = np.negative(levels.shape) % cell_px[::-1]
-        levels = cv2.copyMakeBorder(levels, 0, missing[0], 0, missing[1], cv2.BORDER_REFLECT)
+        levels = cv2.copyMakeBorder(levels, 0, missing[0], 0, missing[1], cv2.BORDER_REFLECT).astype(np.float32)
         means[cells] = cv2.resize(levels, block.size, interpolation=cv2.INTER_AREA)
         # For white noise this Laplacian's deviation is √20 times the noise's; smooth shapes add little to it.
         noise[cells] = cv2.meanStdDev(cv2.Laplacian(levels, -1))[1].item() / np.sqrt(20 * cell_px.prod())
