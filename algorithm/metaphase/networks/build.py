@@ -30,11 +30,14 @@ class PixelNetwork(nn.Module):
         self.body = body
 
     def forward(self, pixels: Tensor) -> Tensor | tuple[Tensor, ...]:
+        return self.body(self.standardised(pixels))
+
+    def standardised(self, pixels: Tensor) -> Tensor:
         planes = pixels.permute(0, 3, 1, 2).to(next(self.parameters()).dtype)
         mean, std = (
             planes.new_tensor(by)[:, None, None] if isinstance(by, tuple) else by for by in (self.mean, self.std)
         )
-        return self.body((planes - mean) / std)
+        return (planes - mean) / std
 
 
 class PixelTranslator(PixelNetwork):

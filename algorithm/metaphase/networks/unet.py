@@ -21,8 +21,10 @@ class UNet(nn.Module):
 
     def forward(self, planes: Tensor) -> Tensor:
         """Logits, N × 4 × rows × columns. The input's sides are multiples of the coarsest stride."""
-        skipped = self.backbone(planes)
-        features = skipped.pop()
+        return self.decode(self.backbone(planes))
+
+    def decode(self, encoded: Sequence[Tensor]) -> Tensor:
+        *skipped, features = encoded
         for step in self.decoder:
             features = step(features, skipped.pop() if skipped else None)
         return self.logits(features)

@@ -26,6 +26,7 @@ from metaphase_training.data.atlas import Atlas
 from metaphase_training.data.chance import Chance, per_image, pick
 from metaphase_training.data.geometry import random_views
 from metaphase_training.loop import Objective, fit
+from metaphase_training.nuclei.distillation import distil_decoder
 from metaphase_training.nuclei.faint import without_faint_points
 from metaphase_training.nuclei.material import Labelled
 from metaphase_training.pretrained import keep_share_of_change, load_resnet
@@ -51,7 +52,10 @@ class UNetObjective(Objective):
         return cross_entropy(logits.float(), labels, weight=self._class_weights)
 
     def pictures(self) -> Tensor:
-        return self.draw_crops(16)[0]
+        return self.draw_pixels(16)
+
+    def draw_pixels(self, count: int) -> Tensor:
+        return self.draw_crops(count)[0]
 
     def draw_crops(self, count: int) -> tuple[Tensor, Tensor]:
         stage, augmentation = self.recipe.stage, self.recipe.augmentation
@@ -103,7 +107,9 @@ def train_unet(train: Sequence[Labelled], val: Sequence[Labelled], recipe: Stain
     torch.manual_seed(run.seed)
     if recipe.stage.stain == "fluorescence":
         train = parallel_map(lambda image: without_faint_points(image, recipe.labels), train, "Making labels")
-    objective = UNetObjective(train, val, recipe, run)
+    widths = tuple(channels * recipe.teacher_width for channels in recipe.stage.decoder_channels)
+    first = recipe.model_copy(update={"stage": recipe.stage.model_copy(update={"decoder_channels": widths})})
+    objective = UNetObjective(train, val, first, run)
     if run.start:
         objective.network.load_state_dict(load_network(run.start, recipe.stage).state_dict())
     elif recipe.pretrained:
@@ -111,4 +117,7 @@ def train_unet(train: Sequence[Labelled], val: Sequence[Labelled], recipe: Stain
     fit(objective, recipe.schedule, run, recipe.stage.name)
     if run.start:
         keep_share_of_change(objective.network, load_network(run.start, recipe.stage), run.kept_change)
-    save_network(objective.network, run.out, recipe.stage, "float16")
+    network = objective.network
+    if recipe.teacher_width > 1:
+        network = distil_decoder(network, objective.draw_pixels, recipe, run)
+    save_network(network, run.out, recipe.stage, "float16")

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from metaphase.bundles.description import (
     NucleiStage,
@@ -26,6 +26,7 @@ class StainRecipe(Settings):
     labels: VoronoiRecipe
     crop_um: PositiveFloat = 64
     borrowed: float = Field(0, ge=0, lt=1)  # share of crops from the other stain's images, recoloured
+    teacher_width: PositiveInt = 1  # above 1, a decoder this many times as wide learns first, and teaches the stage's
     schedule: Schedule
     augmentation: Augmentation = Augmentation()
 
