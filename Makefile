@@ -62,7 +62,7 @@ test-container:
 	container/test-from-scratch.sh
 
 benchmark: .venv/installed
-	.venv/bin/pip install --quiet instanseg-torch==0.1.1
+	.venv/bin/pip install --quiet instanseg-torch==0.1.2
 	.venv/bin/python benchmarks/speed.py "$(DATA)"
 
 benchmark-slides: .venv/installed
