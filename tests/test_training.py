@@ -10,6 +10,7 @@ import onnx
 import PIL.Image
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import metaphase
 from metaphase.bundles.bundle import SHIPPED
@@ -98,25 +99,57 @@ def test_a_trained_bundle_finds_figures_and_describes_itself(trained, sample):
     assert PIL.Image.open(trained / "normalisation.png").height > 512
 
 
+def resume_after(report, drawn, task, folder):
+    """Train into `folder/out`, killed once it prints `report` and then run again."""
+    (folder / "often.yaml").write_text(f"base: {drawn / task}.yaml\ncheckpoint_seconds: 0")
+    command = "train", folder / "often.yaml", *arguments(drawn, task, folder / "out")[2:]
+    with subprocess.Popen([COMMAND, *command], stdout=subprocess.PIPE, text=True) as child:
+        assert any(report in line for line in child.stdout)
+        child.kill()
+    assert not (folder / "out/bundle.json").exists()
+    assert f"{report.partition(':')[0]}: resuming after step" in succeed(*command)
+
+
 @pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(trained, drawn, tmp_path):
-    (tmp_path / "often.yaml").write_text(f"base: {drawn / 'mitosis.yaml'}\ncheckpoint_seconds: 0")
-    command = "train", tmp_path / "often.yaml", *arguments(drawn, "mitosis", tmp_path / "out")[2:]
-    with subprocess.Popen([COMMAND, *command], stdout=subprocess.PIPE, text=True) as child:
-        assert any("propose: step 42 of 60" in line for line in child.stdout)  # after its round of mining
-        child.kill()
-    assert not (tmp_path / "out/bundle.json").exists()
-    assert "propose: resuming after step" in succeed(*command)
+    resume_after("propose: step 42 of 60", drawn, "mitosis", tmp_path)  # after its round of mining
     for name in ("normalise.safetensors", "propose.safetensors", "verify.safetensors", "bundle.json"):
         assert (tmp_path / "out" / name).read_bytes() == (trained / name).read_bytes(), name
 
 
-def test_a_trained_nuclei_bundle_finds_nuclei_in_its_stain_only(drawn, sample, fluorescence, tmp_path):
-    succeed(*arguments(drawn, "nuclei", tmp_path))
-    _, false, missed = matches(sample.nuclei, metaphase.detect_nuclei(sample.pixels, 0.25, model=tmp_path).points, 20)
+@pytest.fixture(scope="module")
+def trained_nuclei(drawn, tmp_path_factory):
+    out = tmp_path_factory.mktemp("nuclei")
+    succeed(*arguments(drawn, "nuclei", out))
+    return out
+
+
+def test_a_trained_nuclei_bundle_finds_nuclei_in_its_stain_only(trained_nuclei, sample, fluorescence):
+    found = metaphase.detect_nuclei(sample.pixels, 0.25, model=trained_nuclei)
+    _, false, missed = matches(sample.nuclei, found.points, 20)
     assert false + missed < 0.1 * len(sample.nuclei)
     with pytest.raises(metaphase.ImageError, match="has no network"):
-        metaphase.detect_nuclei(fluorescence, 0.25, model=tmp_path)
+        metaphase.detect_nuclei(fluorescence, 0.25, model=trained_nuclei)
+
+
+def test_of_centre_thresholds_that_tie_on_val_the_lowest_is_not_chosen(trained_nuclei):
+    assert json.loads((trained_nuclei / "validation.json").read_text())["he"]["centre_threshold"] > 0.2
+
+
+def test_a_distilled_unet_has_its_teachers_encoder_and_half_its_decoder(trained_nuclei):
+    teacher = torch.load(trained_nuclei / "checkpoints/he.pt")["selected"]
+    saved = load_file(trained_nuclei / "he.safetensors")
+    encoder = [name for name in saved if "backbone" in name and saved[name].is_floating_point()]
+    assert "body.backbone.bn1.running_mean" in encoder
+    for name in encoder:
+        torch.testing.assert_close(saved[name], teacher[f"network.{name}"].to(saved[name].dtype), msg=name)
+    assert (teacher["network.body.logits.weight"].shape[1], saved["body.logits.weight"].shape[1]) == (32, 16)
+
+
+@pytest.mark.slow
+def test_a_run_killed_while_distilling_resumes_to_the_same_weights(trained_nuclei, drawn, tmp_path):
+    resume_after("he-distilled: step 30 of 100", drawn, "nuclei", tmp_path)
+    assert (tmp_path / "out/he.safetensors").read_bytes() == (trained_nuclei / "he.safetensors").read_bytes()
 
 
 @pytest.mark.parametrize(

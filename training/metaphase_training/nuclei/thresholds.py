@@ -19,6 +19,7 @@ from metaphase_training.schema.nuclei import StainRecipe
 EDGE_THRESHOLDS = np.round(np.arange(0.1, 0.91, 0.05), 2)
 CENTRE_THRESHOLDS = np.round(np.arange(0.05, 0.96, 0.025), 3)
 _TILE_PX = 1024
+_TIED_F1 = 1e-4
 
 
 def tune_thresholds(val: Sequence[Labelled], unet: Runner, recipe: StainRecipe) -> tuple[NucleiStage, dict]:
@@ -40,7 +41,9 @@ def tune_thresholds(val: Sequence[Labelled], unet: Runner, recipe: StainRecipe) 
             figures.append(plain := grid_figures(images))
             hard = grid_figures([_made_hard(image, stage.stain) for image in images]) if hard_share else plain
             f1 = f1 + share * (plain + hard_share * (hard - plain))[..., 2]
-    row, column = np.unravel_index(f1.argmax(), f1.shape)
+    row = f1.max(axis=1).argmax()
+    # Val has few weak centres, so low values of κc tie. The lowest would let any speck count in other images.
+    column = np.flatnonzero(f1[row] >= f1.max() - _TIED_F1)[-1]
     best = {"edge_threshold": float(EDGE_THRESHOLDS[row]), "centre_threshold": float(CENTRE_THRESHOLDS[column])}
     ratios = dict(zip(("precision", "recall", "f1"), figures[0][row, column].round(3).tolist(), strict=True))
     return stage.model_copy(update=best), {"images": len(kinds[0] or kinds[1]), **best, **ratios}

@@ -5,6 +5,7 @@ name: nuclei-paper
 
 he: &paper
   stage: {encoder_stages: 4, decoder_channels: [256, 128, 64, 32, 16]}
+  teacher_width: 1
   labels: {max_radius_um: null, class_weights: [1, 5, 1, 10], faintest: 0}
   borrowed: 0
   augmentation: {ghosts: 0}

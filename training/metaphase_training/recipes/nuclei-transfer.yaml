@@ -14,6 +14,8 @@ translate:
   schedule: {steps: 3000, batch: 4, learning_rate: 0.0005, weight_decay: 0, decay: none}
 
 he:
+  stage: {decoder_channels: [64, 32]}
+  teacher_width: 1
   borrowed: 0.5
   augmentation: {fading: 0.6}
   schedule: {steps: 1500, batch: 12, learning_rate: 0.002}

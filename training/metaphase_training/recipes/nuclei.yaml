@@ -14,7 +14,8 @@ sources:
     licence: not stated for the data; its repositories are AGPL-3.0 and LGPL-3.0
 
 he:
-  stage: {stain: he, mpp: 0.5, encoder_stages: 2, decoder_channels: [64, 32]}
+  stage: {stain: he, mpp: 0.5, encoder_stages: 2, decoder_channels: [32, 16]}
+  teacher_width: 2
   pretrained: timm/resnet18.a1_in1k
   labels: {max_radius_um: 5, class_weights: [1, 3, 1, 5]}
   schedule: {steps: 4000, batch: 64, learning_rate: 0.003}
