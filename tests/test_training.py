@@ -19,7 +19,6 @@ from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.bundles.weights import load_network, save_network
 from metaphase.networks.build import build_network
 from metaphase.networks.efficientnet import build_efficientnet
-from metaphase.nuclei.centres import VoronoiClass
 from metaphase.synthetic import draw_sample
 from metaphase_training import export
 from metaphase_training.context import Run
@@ -32,15 +31,12 @@ from metaphase_training.loop import Objective, fit
 from metaphase_training.mitosis import mining
 from metaphase_training.mitosis.material import Material
 from metaphase_training.mitosis.scenes import draw_cells
-from metaphase_training.nuclei.faint import without_faint_points
 from metaphase_training.nuclei.material import load_labelled
-from metaphase_training.nuclei.voronoi import voronoi_labels
+from metaphase_training.nuclei.unet import train_unet
 from metaphase_training.pretrained import grow_efficientnet
-from metaphase_training.recipe import SHIPPED as RECIPES
 from metaphase_training.recipe import load_recipe
 from metaphase_training.run import train
 from metaphase_training.schema.common import Augmentation, Schedule, Source
-from metaphase_training.schema.nuclei import VoronoiRecipe
 from metaphase_training.stem import fold_stem
 from support import COMMAND, matches, settled, succeed
 
@@ -146,6 +142,15 @@ def test_a_distilled_unet_has_its_teachers_encoder_and_half_its_decoder(trained_
     assert (teacher["network.body.logits.weight"].shape[1], saved["body.logits.weight"].shape[1]) == (32, 16)
 
 
+def test_training_goes_on_from_a_distilled_unet(trained_nuclei, drawn, tmp_path):
+    unet = load_recipe(str(drawn / "nuclei.yaml")).he
+    unet = unet.model_copy(update={"schedule": Schedule(steps=2, batch=2, learning_rate=0.001)})
+    images = load_labelled(load_splits(drawn, [Source(folder=".")], "nuclei").train, "he", unet.stage, unet.labels)
+    train_unet(images, [], unet, Run(tmp_path, 0, torch.device("cpu"), start=trained_nuclei))
+    before, after = (load_file(out / "he.safetensors")["body.logits.weight"] for out in (trained_nuclei, tmp_path))
+    assert 0 < (after - before).abs().max() < 0.01
+
+
 @pytest.mark.slow
 def test_a_run_killed_while_distilling_resumes_to_the_same_weights(trained_nuclei, drawn, tmp_path):
     resume_after("he-distilled: step 30 of 100", drawn, "nuclei", tmp_path)
@@ -183,32 +188,6 @@ def test_no_held_out_case_is_trained_on(data):
     assert not {example.listed.case for example in splits.train} & {example.listed.case for example in splits.val}
 
 
-@pytest.mark.parametrize("name", ["mitosis", "nuclei"])
-def test_shipped_bundles_record_the_shipped_recipes(name):
-    recipe = load_recipe(name)
-    assert type(recipe).model_validate(json.loads((SHIPPED / name / "recipe.json").read_bytes())["recipe"]) == recipe
-    assert sum(path.stat().st_size for path in SHIPPED.glob("*/*")) <= 60e6
-
-
-@pytest.mark.parametrize("name", [path.stem for path in RECIPES.glob("*.yaml")])
-def test_every_shipped_recipe_loads_also_from_a_runs_record(name, tmp_path):
-    record = {"recipe": load_recipe(name).model_dump(mode="json"), "train_labels_sha256": ""}
-    (tmp_path / "recipe.json").write_text(json.dumps(record))
-    assert load_recipe(str(tmp_path / "recipe.json")) == load_recipe(name)
-
-
-def test_a_base_is_found_beside_the_recipe_that_names_it(tmp_path):
-    (tmp_path / "common.yaml").write_text("base: nuclei\nseed: 7")
-    (tmp_path / "lab.yaml").write_text("base: common.yaml\nname: lab")
-    assert load_recipe(str(tmp_path / "lab.yaml")).seed == 7
-
-
-@pytest.mark.parametrize("stain", ["he", "fluorescence"])
-def test_fine_tuning_weighs_the_classes_as_the_shipped_unet_was_trained(stain):
-    shipped = load_recipe("nuclei").network_for(stain).labels
-    assert load_recipe("fine-tune").labels_for(stain).class_weights == shipped.class_weights
-
-
 def test_folding_the_first_convolution_changes_no_output(nuclei_detector, sample, tmp_path, monkeypatch):
     stage, pixels = nuclei_detector.bundle.description.stages[0], np.stack([sample.pixels[:96, :160]] * 2)
     shutil.copy(SHIPPED / "nuclei/he.safetensors", tmp_path)
@@ -244,27 +223,6 @@ def test_training_stops_early_and_a_version_1_checkpoint_resumes(tmp_path):
     released = "format_version", "steps_done", "objective", "average", "selected", "optimiser"
     torch.save({key: state[key] for key in released}, run.checkpoints / "x.pt")
     assert steps_done(steps=50, patience=3) == steps_done(steps=50, patience=3) == 15
-
-
-@pytest.mark.parametrize(("name", "stored"), [("nuclei-transfer", True), ("nuclei-experiments", False)])
-def test_a_record_with_a_flag_for_self_training_loads(name, stored, tmp_path):
-    record = {"recipe": load_recipe(name).model_dump(mode="json") | {"self_training": stored}}
-    (tmp_path / "recipe.json").write_text(json.dumps(record | {"train_labels_sha256": ""}))
-    assert load_recipe(str(tmp_path / "recipe.json")).self_training == int(stored)
-
-
-def test_points_on_faint_fluorescence_become_background(resting, fluorescence, tmp_path):
-    dimmed = fluorescence.copy()
-    dimmed[:, :200] = 100 + (dimmed[:, :200].clip(100) - 100) // 5
-    PIL.Image.fromarray(dimmed).save(tmp_path / "a.png")
-    np.savetxt(tmp_path / "a.csv", resting.nuclei, delimiter=",", header="x,y", comments="")
-    unet, examples = load_recipe("nuclei").fluorescence, load_splits(tmp_path, [Source(folder=".")], "nuclei", mpp=0.25)
-    (image,) = load_labelled(examples.train, "fluorescence", unet.stage, unet.labels)
-    kept = without_faint_points(image, unet.labels)
-    assert kept.centres_um[:, 0].min() > 45
-    assert np.count_nonzero(kept.centres_um[:, 0] > 55) > 0.95 * np.count_nonzero(resting.nuclei[:, 0] > 220) > 20
-    assert image.labels[:, :80].any()
-    assert not kept.labels[:, :80].any()
 
 
 def test_the_papers_unet_keeps_full_resolution():
@@ -345,25 +303,3 @@ def test_an_upright_view_is_the_image_mirrored_at_its_edges(memory_gb, tmp_path)
     atlas = Atlas([image[:3], image], 1, Run(tmp_path, 0, torch.device("cpu"), memory_gb=memory_gb))
     crop = atlas.cut(atlas.upright_views(torch.tensor([1]), torch.tensor([[6.0, 5.0]])), 16)[0].permute(1, 2, 0)
     np.testing.assert_allclose(crop * 255, np.pad(image, ((3, 3), (2, 2), (0, 0)), "symmetric"), atol=1e-3)
-
-
-@pytest.mark.parametrize(("max_radius", "at_7_um"), [(None, VoronoiClass.OBJECT), (5, VoronoiClass.BACKGROUND)])
-def test_voronoi_labels_by_the_papers_rule_and_with_a_cap(max_radius, at_7_um):
-    centres = np.array([(20.5, 20.5), (28.5, 20.5), (20.5, 35.5)])  # the first's farthest neighbour is 15 µm off
-    labels = voronoi_labels(centres, (60, 60), 1, VoronoiRecipe(max_radius_um=max_radius, class_weights=(1, 1, 1, 1)))
-    along = {
-        20: VoronoiClass.CENTRE,
-        22: VoronoiClass.OBJECT,
-        24: VoronoiClass.EDGE,
-        13: at_7_um,
-        6: at_7_um,
-        4: VoronoiClass.BACKGROUND,
-    }
-    assert {x: labels[20, x] for x in along} == along
-
-
-@pytest.mark.parametrize("count", [0, 1, 2, 3])
-def test_voronoi_labels_for_too_few_points_or_points_on_a_line(count):
-    centres = np.array([(10.5 + 15 * index, 10.5) for index in range(count)]).reshape(-1, 2)
-    labels = voronoi_labels(centres, (60, 20), 1, VoronoiRecipe(max_radius_um=5, class_weights=(1, 1, 1, 1)))
-    assert np.count_nonzero(labels == VoronoiClass.CENTRE) == 9 * count

@@ -107,7 +107,8 @@ def train_unet(train: Sequence[Labelled], val: Sequence[Labelled], recipe: Stain
     torch.manual_seed(run.seed)
     if recipe.stage.stain == "fluorescence":
         train = parallel_map(lambda image: without_faint_points(image, recipe.labels), train, "Making labels")
-    widths = tuple(channels * recipe.teacher_width for channels in recipe.stage.decoder_channels)
+    widening = 1 if run.start else recipe.teacher_width  # starting weights have the stage's own width
+    widths = tuple(channels * widening for channels in recipe.stage.decoder_channels)
     first = recipe.model_copy(update={"stage": recipe.stage.model_copy(update={"decoder_channels": widths})})
     objective = UNetObjective(train, val, first, run)
     if run.start:
@@ -118,6 +119,6 @@ def train_unet(train: Sequence[Labelled], val: Sequence[Labelled], recipe: Stain
     if run.start:
         keep_share_of_change(objective.network, load_network(run.start, recipe.stage), run.kept_change)
     network = objective.network
-    if recipe.teacher_width > 1:
+    if widening > 1:
         network = distil_decoder(network, objective.draw_pixels, recipe, run)
     save_network(network, run.out, recipe.stage, "float16")
