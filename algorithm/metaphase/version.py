@@ -1,1 +1,1 @@
-VERSION = "0.5.0"
+VERSION = "0.5.1"

@@ -1,6 +1,5 @@
 """Starting from trained weights: ImageNet's in timm's layout, a smaller EfficientNet's, or a bundle's."""
 
-import os
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -30,9 +29,10 @@ def fetch(source: str) -> Path:
     with reported_as(TrainingError, f"{source}: cannot get these pretrained weights"):
         if source.endswith((".safetensors", ".pkl", ".pth")):
             return Path(source).resolve(strict=True)
-        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import constants, hf_hub_download
 
+        # Its environment variable is read at import, which a host program or another library may have done already.
+        constants.HF_HUB_DISABLE_TELEMETRY = True
         return Path(hf_hub_download(source, "model.safetensors"))
 
 
