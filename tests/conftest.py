@@ -50,11 +50,15 @@ def sample_file(sample, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def frames(data):
-    """The val frames, at 0.2273 µm/px."""
+def frame_paths(data):
     folder = data / "mitosis/mitos14-frames/images"
-    paths = [path for case in ("H07", "H11", "H14") for path in sorted(folder.glob(f"{case}_*"))]
-    return [np.asarray(PIL.Image.open(path)) for path in paths]
+    return [path for case in ("H07", "H11", "H14") for path in sorted(folder.glob(f"{case}_*"))]
+
+
+@pytest.fixture(scope="session")
+def frames(frame_paths):
+    """The val frames, at 0.2273 µm/px."""
+    return [np.asarray(PIL.Image.open(path)) for path in frame_paths]
 
 
 @pytest.fixture(scope="session")

@@ -5,11 +5,28 @@ from pathlib import Path
 
 import numpy as np
 
+from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.evaluation.metrics import count_optimal_matches
 from metaphase.images.reader import open_image
 
 REPOSITORY = Path(__file__).parent.parent
 COMMAND = Path(sys.executable).with_name("metaphase")
+
+
+class RecordingEngine(OnnxEngine):
+    """Keeps each image that one stage's network is given."""
+
+    def __init__(self, stage_name):
+        self.stage_name, self.images = stage_name, []
+
+    def load(self, folder, stage):
+        run = super().load(folder, stage)
+
+        def recording(batch):
+            self.images.extend(batch)
+            return run(batch)
+
+        return recording if stage.name == self.stage_name else run
 
 
 def run(*arguments, program=(COMMAND,), **options):

@@ -14,30 +14,14 @@ from metaphase.bundles.runners import cuda_is_usable
 from metaphase.bundles.torch_engine import TorchEngine
 from metaphase.images.image import Image, Raster
 from metaphase.result import positions
-from support import joint_score, matches, succeed
+from support import RecordingEngine, joint_score, matches, succeed
 
 FRAME_MPP = 0.2273
 
 
-class RecordingEngine(OnnxEngine):
-    """Keeps the shape of each image that one stage's network is given."""
-
-    def __init__(self, role):
-        self.role, self.shapes = role, []
-
-    def load(self, folder, stage):
-        run = super().load(folder, stage)
-
-        def recording(batch):
-            self.shapes.extend(image.shape for image in batch)
-            return run(batch)
-
-        return recording if stage.role == self.role else run
-
-
 @pytest.fixture(scope="module")
-def on_frames(frames, mitosis_detector):
-    return [mitosis_detector.detect(frame, FRAME_MPP) for frame in frames]
+def on_frames(frame_paths, mitosis_detector):
+    return [mitosis_detector.detect(path, FRAME_MPP) for path in frame_paths]
 
 
 def test_the_drawn_figures_are_found(sample, sample_file):
@@ -130,22 +114,25 @@ def test_views_left_unverified_change_no_detection(frames, on_frames, mitosis_de
         found = thorough.detect(frame, FRAME_MPP).candidates
         np.testing.assert_allclose(found[found["score"] >= result.threshold].tolist(), result.table.tolist(), atol=2e-4)
         candidates += len(sparing.detect(frame, FRAME_MPP).candidates)
-    assert 30 < candidates <= len(engine.shapes) < 1.2 * candidates
+    assert 30 < candidates <= len(engine.images) < 1.2 * candidates
 
 
-def test_one_search_finds_what_a_version_3_bundle_finds_with_two(frames, tmp_path):
+def test_one_search_finds_what_a_version_3_bundle_finds_with_two(frames, on_frames, tmp_path):
     old = shutil.copytree(SHIPPED / "mitosis", tmp_path / "bundle")
     stored = json.loads((old / "bundle.json").read_text()) | {"format_version": 3}
     del stored["scoring"]["search"]
     (old / "bundle.json").write_text(json.dumps(stored))
-    points, pixels = [], []
-    for bundle in (old, "mitosis"):
-        detector = metaphase.MitosisDetector(bundle, engine := RecordingEngine("propose"), report=False)
-        points.append([detector.detect(frame, FRAME_MPP).points for frame in frames[::2]])
-        pixels.append(sum(map(np.prod, engine.shapes)))
-    kept, added, lost = np.sum([matches(*pair, 30) for pair in zip(*points, strict=True)], axis=0)
+    twice = metaphase.MitosisDetector(old, "cpu", report=False)
+    pairs = zip(frames[::2], on_frames[::2], strict=True)
+    counts = [matches(twice.detect(frame, FRAME_MPP).points, once.points, 30) for frame, once in pairs]
+    kept, added, lost = np.sum(counts, axis=0)
     assert added + lost <= 0.2 * kept > 2
-    assert pixels[1] < 0.7 * pixels[0]
+
+    def pixels_seen(bundle):
+        metaphase.MitosisDetector(bundle, engine := RecordingEngine("propose")).detect(frames[0], FRAME_MPP)
+        return sum(image.size for image in engine.images)
+
+    assert pixels_seen("mitosis") < 0.7 * pixels_seen(old)
 
 
 def test_stroma_gives_almost_nothing(data, mitosis_detector):
@@ -156,15 +143,17 @@ def test_stroma_gives_almost_nothing(data, mitosis_detector):
 
 
 def accuracy_on_val(folder, out):
-    succeed("mitosis", folder / "images.csv", "--split", "val", "--out", out)
     return json.loads(succeed("evaluate", out, folder, "--split", "val", "--json"))["pooled"]
 
 
-def test_accuracy_on_val_frames(data, tmp_path):
+def test_accuracy_on_val_frames(data, frame_paths, on_frames, tmp_path):
+    for path, result in zip(frame_paths, on_frames, strict=True):
+        result.save(tmp_path / path.stem)
     assert accuracy_on_val(data / "mitosis/mitos14-frames", tmp_path)["f1"] >= 0.65
 
 
 def test_val_patches_are_found_and_their_atypical_figures_told_from_typical_ones(data, tmp_path):
+    succeed("mitosis", data / "mitosis/patches/images.csv", "--split", "val", "--out", tmp_path)
     assert accuracy_on_val(data / "mitosis/patches", tmp_path)["recall"] >= 0.85
     verdicts = {"true": [], "false": []}
     for image in read_image_list(data / "mitosis/patches/images.csv", "val"):

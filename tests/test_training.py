@@ -52,7 +52,7 @@ verify:
     - {variant: b0, mining_rounds: 1, schedule: {steps: 70, batch: 24, learning_rate: 0.002}}
     - {variant: b1, mining_rounds: 0, schedule: {steps: 4, batch: 80, learning_rate: 0.0001}}
 """
-NUCLEI = "base: nuclei\nhe: {pretrained: null, schedule: {steps: 100, batch: 4}}\n"
+NUCLEI = "base: nuclei\nhe: {pretrained: null, crop_um: 32, schedule: {steps: 100, batch: 8}}\n"
 
 
 @pytest.fixture(scope="module")

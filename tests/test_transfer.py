@@ -1,7 +1,6 @@
 """Tiny transfers between drawn stains."""
 
 import json
-import shutil
 
 import numpy as np
 import PIL.Image
@@ -9,12 +8,6 @@ import pytest
 import torch
 
 import metaphase
-from metaphase.bundles.bundle import open_bundle
-from metaphase.bundles.description import NucleiDescription
-from metaphase.bundles.torch_engine import TorchEngine
-from metaphase.images.reader import open_image
-from metaphase.images.tissue import find_tissue
-from metaphase.nuclei.normalise import StainNormaliser
 from metaphase.synthetic import draw_sample
 from metaphase_training.data.sets import load_splits
 from metaphase_training.errors import TrainingError
@@ -23,15 +16,17 @@ from metaphase_training.recipe import load_recipe
 from metaphase_training.run import train
 from metaphase_training.schema.common import Source
 from metaphase_training.transfer.ensemble import judge_member
-from support import matches, succeed
+from support import RecordingEngine, matches, succeed
 
 TINY = """
 target: he
+self_training: 1
 normalise: {mixture: {schedule: {steps: 10, batch: 2}}, repair: {schedule: {steps: 4, batch: 1}}}
 translate: {epochs: 3, members: 2, schedule: {steps: 9, batch: 1}}
 he: &unet
   pretrained: null
-  schedule: {steps: 120, batch: 4, learning_rate: 0.005, validations: 2}
+  crop_um: 32
+  schedule: {steps: 120, batch: 8, learning_rate: 0.005, validations: 2}
   augmentation: {colour: 0.3}
 fluorescence: *unet
 """
@@ -90,21 +85,20 @@ def test_removing_the_targets_labels_changes_nothing(bundle, tmp_path):
         assert (tmp_path / "out" / name).read_bytes() == (bundle / name).read_bytes(), name
 
 
-def test_the_bundle_normalises_when_it_runs(bundle, resting, tmp_path):
-    steps, engine = open_bundle(bundle, NucleiDescription).description.normalise, TorchEngine("cpu")
-    normalise = StainNormaliser(steps.mixture, engine.load(bundle, steps.mixture), engine.load(bundle, steps.repair))
-    cast = (255 * (resting.pixels / 255) ** (0.7, 1.3, 1.5)).astype(np.uint8)
-    first, second = (
-        normalise(find_tissue(open_image(p, 0.25))).image.read(0, 0, 300, 300) for p in (resting.pixels, cast)
-    )
-    assert np.abs(first - second.astype(int)).mean() < np.abs(resting.pixels - cast.astype(int)).mean() / 3
+@pytest.mark.slow
+def test_a_second_round_of_self_training_has_a_teacher_of_its_own(both, resting, tmp_path):
+    train(recipe(tmp_path, "self_training: 2\nnormalise: null\ntranslate: null"), both, out := tmp_path / "out", "cpu")
+    assert len({path.read_bytes() for path in out.rglob("he.safetensors")}) == 3
+    assert share_wrong(resting.nuclei, metaphase.detect_nuclei(resting.pixels, 0.25, model=out)) < 0.25
 
-    plain = shutil.copytree(bundle, tmp_path / "plain", ignore=shutil.ignore_patterns("checkpoints"))
-    (plain / "bundle.json").write_text(
-        json.dumps(json.loads((bundle / "bundle.json").read_text()) | {"normalise": None})
-    )
-    wrong = [share_wrong(resting.nuclei, metaphase.detect_nuclei(cast, 0.25, model=model)) for model in (bundle, plain)]
-    assert wrong[0] < wrong[1]
+
+def test_the_bundle_normalises_when_it_runs(bundle, resting):
+    cast = (255 * (resting.pixels / 255) ** (0.7, 1.3, 1.5)).astype(np.uint8)
+    detector = metaphase.NucleiDetector(bundle, engine := RecordingEngine("he"))
+    for pixels in (resting.pixels, cast):
+        assert share_wrong(resting.nuclei, detector.detect(pixels, 0.25)) < 0.25
+    first, second = engine.images
+    assert np.abs(first - second.astype(int)).mean() < np.abs(resting.pixels - cast.astype(int)).mean() / 3
 
 
 @pytest.mark.slow
