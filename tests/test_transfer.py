@@ -151,7 +151,7 @@ def test_members_are_judged_by_their_labelled_points(change, verdict, both):
 
 @pytest.mark.slow
 def test_the_experiments_resume_and_report_every_arm(both, tmp_path, monkeypatch):
-    changes = "normalise: null\nruns: 2\nlabel_counts: [60]\nhe: {schedule: {steps: 12}}"
+    changes = "self_training: 0\nnormalise: null\nruns: 2\nlabel_counts: [60]\nhe: {schedule: {steps: 12}}"
     settings = recipe(tmp_path, changes, "nuclei-experiments")
     train(settings, both, tmp_path / "out", "cpu")
     trials = json.loads((tmp_path / "out/trials.json").read_text())
