@@ -16,11 +16,11 @@ COMMAND = Path(sys.executable).with_name("metaphase")
 class RecordingEngine(OnnxEngine):
     """Keeps each image that one stage's network is given."""
 
-    def __init__(self, stage_name):
-        self.stage_name, self.images = stage_name, []
+    def __init__(self, stage_name, runners=None):
+        self.stage_name, self.runners, self.images = stage_name, runners or OnnxEngine(), []
 
     def load(self, folder, stage):
-        run = super().load(folder, stage)
+        run = self.runners.load(folder, stage)
 
         def recording(batch):
             self.images.extend(batch)

@@ -8,6 +8,8 @@ import pytest
 import torch
 
 import metaphase
+from metaphase.bundles.onnx_engine import OnnxEngine
+from metaphase.bundles.torch_engine import TorchEngine
 from metaphase.synthetic import draw_sample
 from metaphase_training.data.sets import load_splits
 from metaphase_training.errors import TrainingError
@@ -92,9 +94,10 @@ def test_a_second_round_of_self_training_has_a_teacher_of_its_own(both, resting,
     assert share_wrong(resting.nuclei, metaphase.detect_nuclei(resting.pixels, 0.25, model=out)) < 0.25
 
 
-def test_the_bundle_normalises_when_it_runs(bundle, resting):
+@pytest.mark.parametrize("runners", [OnnxEngine(), TorchEngine("cpu")], ids=["onnx", "torch"])
+def test_the_bundle_normalises_when_it_runs(runners, bundle, resting):
     cast = (255 * (resting.pixels / 255) ** (0.7, 1.3, 1.5)).astype(np.uint8)
-    detector = metaphase.NucleiDetector(bundle, engine := RecordingEngine("he"))
+    detector = metaphase.NucleiDetector(bundle, engine := RecordingEngine("he", runners))
     for pixels in (resting.pixels, cast):
         assert share_wrong(resting.nuclei, detector.detect(pixels, 0.25)) < 0.25
     first, second = engine.images
