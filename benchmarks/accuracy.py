@@ -52,6 +52,15 @@ def jpeg_70(pixels: np.ndarray) -> np.ndarray:
     return np.asarray(PIL.Image.open(file))
 
 
+def scanned_at(coarse_mpp: float):
+    def change(pixels: np.ndarray, mpp: float) -> tuple[np.ndarray, float]:
+        return cv2.resize(
+            pixels, None, fx=mpp / coarse_mpp, fy=mpp / coarse_mpp, interpolation=cv2.INTER_AREA
+        ), coarse_mpp
+
+    return change
+
+
 CHANGES = {
     "colour cast": lambda pixels, mpp: ((255 * (pixels / 255) ** (1.25, 0.9, 0.8)).astype(np.uint8), mpp),
     "JPEG quality 70": lambda pixels, mpp: (jpeg_70(pixels), mpp),
@@ -59,6 +68,8 @@ CHANGES = {
     "pixel size 10% high": lambda pixels, mpp: (pixels, mpp * 1.1),
     "pixel size 40% high": lambda pixels, mpp: (pixels, mpp * 1.4),
     "pixel size 10% low": lambda pixels, mpp: (pixels, mpp * 0.9),
+    "0.5 µm/px": scanned_at(0.5),
+    "1 µm/px": scanned_at(1),
 }
 
 
@@ -77,7 +88,9 @@ class LabelledSet:
         counts = []
         for image, truth, result in zip(self.images, self.truth, results, strict=True):
             accepted = result.candidates[result.candidates[column] >= (threshold or result.threshold)]
-            counts.append(self.count(truth * image.mpp, positions(accepted) * image.mpp))
+            # As a share of the image, since a change may resize it or misstate its pixel size.
+            found = positions(accepted) / result.size_px * PIL.Image.open(image.path).size
+            counts.append(self.count(truth * image.mpp, found * image.mpp))
         return precision_recall_f1(np.sum(counts, axis=0))[2]
 
     def share_right(self, results: list) -> str:
@@ -116,10 +129,12 @@ def ablate(task: str, labelled: LabelledSet) -> None:
         single_look = stages.propose.model_copy(update={"second_look_um": 0})
         one_size = stages.scoring.model_copy(update={"shrinks": (1,)})
         own_searches = stages.scoring.model_copy(update={"search": None})
+        unenlarged = stages.scoring.model_copy(update={"fine_grain": 0})
         removals = {
             "normalisation": {"normalise": None},
             "the second look": {"propose": single_look},
             "the shrunk view": {"scoring": one_size},
+            "enlarging small cells": {"scoring": unenlarged},
             "sharing the search": {"scoring": own_searches},
         }
         for name, change in removals.items():

@@ -9,7 +9,10 @@ from contextlib import ExitStack
 from unittest.mock import patch
 
 STEPS = {
-    "mitosis": {"detector": ["find_tissue", "fit_recolouring", "best_of_views"], "views": ["propose", "second_look"]},
+    "mitosis": {
+        "detector": ["find_tissue", "fit_recolouring", "best_of_views"],
+        "views": ["propose", "local_shrinks", "second_look"],
+    },
     "nuclei": {"detector": ["find_tissue", "search"]},
 }
 seconds: Counter[str] = Counter()

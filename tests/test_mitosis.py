@@ -117,11 +117,29 @@ def test_views_left_unverified_change_no_detection(frames, on_frames, mitosis_de
     assert 30 < candidates <= len(engine.images) < 1.2 * candidates
 
 
+def earlier_bundle(folder, version, *later_keys):
+    bundle = shutil.copytree(SHIPPED / "mitosis", folder / "bundle")
+    stored = json.loads((bundle / "bundle.json").read_text()) | {"format_version": version}
+    for key in later_keys:
+        del stored["scoring"][key]
+    (bundle / "bundle.json").write_text(json.dumps(stored))
+    return bundle
+
+
+def test_small_cells_are_enlarged_and_large_ones_seen_as_in_version_4(data, mitosis_detector, tmp_path):
+    detectors = mitosis_detector, metaphase.MitosisDetector(earlier_bundle(tmp_path, 4, "fine_grain"), "cpu")
+    patches = read_image_list(data / "mitosis/patches/images.csv", "val")
+    small = [image for image in patches if "lymphoma" in image.domain]
+    now, before = (sum(detector.detect(image.path, image.mpp).count for image in small) for detector in detectors)
+    assert now >= before + 4
+
+    large = read_image_list(data / "mitosis/brecahad/images.csv", "val")[0]
+    now, before = (detector.detect(large.path, large.mpp).table.tolist() for detector in detectors)
+    assert now == before != []
+
+
 def test_one_search_finds_what_a_version_3_bundle_finds_with_two(frames, on_frames, tmp_path):
-    old = shutil.copytree(SHIPPED / "mitosis", tmp_path / "bundle")
-    stored = json.loads((old / "bundle.json").read_text()) | {"format_version": 3}
-    del stored["scoring"]["search"]
-    (old / "bundle.json").write_text(json.dumps(stored))
+    old = earlier_bundle(tmp_path, 3, "search", "fine_grain")
     twice = metaphase.MitosisDetector(old, "cpu", report=False)
     pairs = zip(frames[::2], on_frames[::2], strict=True)
     counts = [matches(twice.detect(frame, FRAME_MPP).points, once.points, 30) for frame, once in pairs]
@@ -143,18 +161,20 @@ def test_stroma_gives_almost_nothing(data, mitosis_detector):
 
 
 def accuracy_on_val(folder, out):
-    return json.loads(succeed("evaluate", out, folder, "--split", "val", "--json"))["pooled"]
+    return json.loads(succeed("evaluate", out, folder, "--split", "val", "--json"))
 
 
 def test_accuracy_on_val_frames(data, frame_paths, on_frames, tmp_path):
     for path, result in zip(frame_paths, on_frames, strict=True):
         result.save(tmp_path / path.stem)
-    assert accuracy_on_val(data / "mitosis/mitos14-frames", tmp_path)["f1"] >= 0.65
+    assert accuracy_on_val(data / "mitosis/mitos14-frames", tmp_path)["pooled"]["f1"] >= 0.65
 
 
 def test_val_patches_are_found_and_their_atypical_figures_told_from_typical_ones(data, tmp_path):
     succeed("mitosis", data / "mitosis/patches/images.csv", "--split", "val", "--out", tmp_path)
-    assert accuracy_on_val(data / "mitosis/patches", tmp_path)["recall"] >= 0.85
+    figures = accuracy_on_val(data / "mitosis/patches", tmp_path)
+    assert figures["pooled"]["recall"] >= 0.85
+    assert min(domain["recall"] for domain in figures["domains"].values()) >= 0.8
     verdicts = {"true": [], "false": []}
     for image in read_image_list(data / "mitosis/patches/images.csv", "val"):
         table = np.genfromtxt(tmp_path / image.path.stem / "detections.csv", delimiter=",", names=True, ndmin=1)

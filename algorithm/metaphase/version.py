@@ -1,1 +1,1 @@
-VERSION = "0.5.1"
+VERSION = "0.6.0"

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Levels = float | tuple[float, float, float]  # for all of red, green and blue, or for each
@@ -183,6 +183,7 @@ class Scoring(Settings):
 
     # The networks take size for evidence, so each figure is scored in the image shrunk by each of these factors.
     shrinks: tuple[Shrink, ...] = Field((1.0,), min_length=1)
+    fine_grain: NonNegativeFloat = 0  # in tissue of a finer grain, those factors fall in proportion
     search: Search | None = None  # without it, each view is searched
     detector_weight: Probability = 0.5  # in the geometric mean of the two scores
 

@@ -19,15 +19,13 @@ class Cropper:
     batch_size: int
 
     def apply(
-        self, judge: Callable[[np.ndarray], np.ndarray], xy: np.ndarray, mpp: float, side: int, label: str
+        self, judge: Callable[[np.ndarray], np.ndarray], xy: np.ndarray, mpp: np.ndarray, side: int, label: str
     ) -> np.ndarray:
-        """`judge`'s answers for the squares centred on `xy`, which must not be empty."""
-        view = Resampled(self.image, mpp)
+        """`judge`'s answers for the squares centred on `xy`, which must not be empty, each at its own `mpp`."""
 
-        def judge_batch(centres: np.ndarray) -> np.ndarray:
-            strip = np.concatenate([view.read_around(centre, side) for centre in centres])
+        def judge_batch(some: np.ndarray) -> np.ndarray:
+            strip = np.concatenate([Resampled(self.image, mpp[index]).read_around(xy[index], side) for index in some])
             return judge(self.recolour(strip).reshape(-1, side, side, 3))
 
-        return np.concatenate(
-            parallel_map(judge_batch, np.array_split(xy, math.ceil(len(xy) / self.batch_size)), label)
-        )
+        batches = np.array_split(np.arange(len(xy)), math.ceil(len(xy) / self.batch_size))
+        return np.concatenate(parallel_map(judge_batch, batches, label))

@@ -12,6 +12,7 @@ from metaphase.detector import Detector
 from metaphase.errors import ImageError, MetaphaseError
 from metaphase.images.image import Image
 from metaphase.images.tissue import Tissue, find_tissue
+from metaphase.mitosis.crops import Cropper
 from metaphase.mitosis.grading import describe_count, describe_hotspot
 from metaphase.mitosis.hotspot import DEFAULT_AREA_MM2, Hotspot, find_hotspot
 from metaphase.mitosis.normalise import fit_recolouring, redrawn
@@ -84,10 +85,11 @@ class MitosisDetector(Detector[MitosisDescription]):
         generator = self._runner(stages.normalise) if stages.normalise else None
         if generator and isinstance(stages.normalise, RedrawStage):
             seen, generator = redrawn(tissue, generator, stages.normalise), None
-        recolour = fit_recolouring(generator, tissue.colours)
-        views = find_views(seen, recolour, self._runner(stages.propose), stages.propose, stages.scoring, self.engine)
+        cropper = Cropper(seen.image, fit_recolouring(generator, tissue.colours), self.engine.batch_size)
+        detector = self._runner(stages.propose)
+        views = find_views(seen, cropper, detector, stages.propose, stages.scoring, self.engine.tile_px)
         verifier = self._runner(stages.verify) if stages.verify else None
-        xy, score, scores = best_of_views(views, seen.image.mpp, verifier, stages)
+        xy, score, scores = best_of_views(views, cropper, verifier, stages)
         if "atypical" in scores:
             scores["atypical"] = stages.atypical_calibration.apply(scores["atypical"])
         table = make_table(xy * seen.image.mpp / tissue.image.mpp, stages.calibration.apply(score), **scores)

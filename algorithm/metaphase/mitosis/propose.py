@@ -58,7 +58,7 @@ def propose(
 
 
 def second_look(
-    cropper: Cropper, xy: np.ndarray, detector: Runner, stage: ProposeStage
+    cropper: Cropper, xy: np.ndarray, shrink: np.ndarray, detector: Runner, stage: ProposeStage
 ) -> tuple[np.ndarray, np.ndarray]:
     """The detector's mean position and score over four quarter turns of a crop centred on each candidate.
 
@@ -82,6 +82,7 @@ def second_look(
         x, y, total = (np.bincount(crop, votes * values) for values in (shifts.real, shifts.imag, 1))
         return np.column_stack([x / (total + 1e-12), y / (total + 1e-12), best.reshape(len(corners), -1).mean(axis=0)])
 
-    image, found = cropper.image, cropper.apply(judge, xy, stage.mpp, side + 2 * nudge, "Looking again")
-    edge_px = _EDGE_UM / np.array(image.mpp)
-    return np.clip(xy + found[:, :2] * stage.mpp / image.mpp, edge_px, image.size - edge_px), found[:, 2]
+    found = cropper.apply(judge, xy, stage.mpp * shrink, side + 2 * nudge, "Looking again")
+    px_per_um = shrink[:, None] / cropper.image.mpp
+    edge_px = _EDGE_UM * px_per_um
+    return np.clip(xy + found[:, :2] * stage.mpp * px_per_um, edge_px, cropper.image.size - edge_px), found[:, 2]

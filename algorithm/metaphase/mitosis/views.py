@@ -1,52 +1,50 @@
-"""The detector's candidates in the image at each of a bundle's sizes."""
+"""The detector's candidates, each seen at several sizes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from metaphase.bundles.description import ProposeStage, Scoring
-from metaphase.bundles.runners import Engine, Runner
-from metaphase.images.image import Image
+from metaphase.bundles.runners import Runner
 from metaphase.images.tissue import Tissue
 from metaphase.mitosis.crops import Cropper
-from metaphase.mitosis.normalise import Recolour
-from metaphase.mitosis.propose import propose, second_look
+from metaphase.mitosis.grain import local_shrinks
+from metaphase.mitosis.propose import MARGIN_PX, propose, second_look
 
 
-@dataclass(frozen=True)
-class View:
-    """The image at one size, and the detector's candidates in it."""
+class Views(NamedTuple):
+    """A row for each size at which a candidate passed the detector."""
 
-    cropper: Cropper
     xy: np.ndarray
     score: np.ndarray
+    shrink: np.ndarray
 
 
 def find_views(
-    tissue: Tissue, recolour: Recolour, detector: Runner, stage: ProposeStage, scoring: Scoring, engine: Engine
-) -> list[View]:
-    """One view for each of `scoring.shrinks`. Only a second look can score another size's candidates."""
+    tissue: Tissue, cropper: Cropper, detector: Runner, stage: ProposeStage, scoring: Scoring, tile_px: int
+) -> Views:
+    """Views for each of `scoring.shrinks`. Only a second look can score another size's candidates."""
+
+    def search(shrink: float, rule: ProposeStage, margin_px: int) -> Views:
+        shrunk = replace(tissue.image, mpp=(tissue.image.mpp[0] / shrink, tissue.image.mpp[1] / shrink))
+        xy, score = propose(shrunk, tissue, cropper.recolour, detector, rule, tile_px, margin_px)
+        return Views(xy, score, local_shrinks(cropper, xy, scoring.fine_grain))
+
     shared = None
-    if (search := scoring.search) and stage.second_look_um:
-        lenient = stage.model_copy(
-            update={
-                "min_score": stage.min_score * search.min_score_share,
-                "min_distance_um": stage.min_distance_um / search.shrink,
-            }
-        )
+    if scoring.search and stage.second_look_um:
+        lenient = {
+            "min_score": stage.min_score * scoring.search.min_score_share,
+            "min_distance_um": stage.min_distance_um / scoring.search.shrink,
+        }
         # Its scores are not kept, so a tile needs only the narrowest margin that the network's strides allow.
-        searched = _shrunk(tissue.image, search.shrink)
-        shared = propose(searched, tissue, recolour, detector, lenient, engine.tile_px, stage.multiple_px)
+        shared = search(scoring.search.shrink, stage.model_copy(update=lenient), stage.multiple_px)
 
-    def view(image: Image) -> View:
-        cropper = Cropper(image, recolour, engine.batch_size)
-        xy, score = shared or propose(image, tissue, recolour, detector, stage, engine.tile_px)
+    def at_size(shrink: float) -> Views:
+        xy, score, local = shared or search(shrink, stage, MARGIN_PX)
         if len(xy) and stage.second_look_um:
-            xy, score = second_look(cropper, xy, detector, stage)
-        return View(cropper, xy[score >= stage.min_score], score[score >= stage.min_score])
+            xy, score = second_look(cropper, xy, shrink * local, detector, stage)
+        passed = score >= stage.min_score
+        return Views(xy[passed], score[passed], shrink * local[passed])
 
-    return [view(_shrunk(tissue.image, shrink)) for shrink in scoring.shrinks]
-
-
-def _shrunk(image: Image, shrink: float) -> Image:
-    return replace(image, mpp=(image.mpp[0] / shrink, image.mpp[1] / shrink))
+    return Views(*map(np.concatenate, zip(*map(at_size, scoring.shrinks), strict=True)))

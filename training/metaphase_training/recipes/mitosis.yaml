@@ -62,5 +62,6 @@ verify:
 
 scoring:
   shrinks: [1, 1.5]
+  fine_grain: 0.8
   search: {shrink: 1.2, min_score_share: 0.88}
   detector_weight: 0.65
