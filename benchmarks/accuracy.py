@@ -54,9 +54,8 @@ def jpeg_70(pixels: np.ndarray) -> np.ndarray:
 
 def scanned_at(coarse_mpp: float):
     def change(pixels: np.ndarray, mpp: float) -> tuple[np.ndarray, float]:
-        return cv2.resize(
-            pixels, None, fx=mpp / coarse_mpp, fy=mpp / coarse_mpp, interpolation=cv2.INTER_AREA
-        ), coarse_mpp
+        scale = mpp / coarse_mpp
+        return cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA), coarse_mpp
 
     return change
 
