@@ -54,9 +54,8 @@ def test_a_figure_in_the_corner_of_a_tiny_image_counts_once(sample, mitosis_dete
     assert sum(map(len, results)) >= 4
 
 
-@pytest.mark.parametrize(
-    "shift", [(7, 13), *(pytest.param(more, marks=pytest.mark.slow) for more in [(1, 0), (100, 33)])]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("shift", [(7, 13), (1, 0), (100, 33)])
 def test_a_shifted_image_keeps_its_detections(shift, frames, on_frames, mitosis_detector):
     kept = 0
     for frame, before in zip(frames, on_frames, strict=True):
@@ -80,6 +79,7 @@ def test_torch_agrees_with_the_tuned_path(device, frames, on_frames):
     assert np.mean(differences) < 0.035
 
 
+@pytest.mark.slow
 def test_a_rejected_cell_stays_rejected_as_the_centre_of_a_small_patch(frames, on_frames, mitosis_detector):
     accepted = []
     for frame, result in zip(frames, on_frames, strict=True):
