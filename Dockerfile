@@ -13,6 +13,8 @@ RUN /opt/venv/bin/pip install --quiet --no-cache-dir --no-deps --no-build-isolat
  && sh /source/container/slim.sh /opt/venv
 
 FROM ${BASE}
+# Python's official images hold no byte code, so every job would compile the standard library anew.
+RUN python3 -c "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2)"
 ARG TASK=mitosis
 ARG API=exec
 # Buildah's cache sees arguments in RUN but not in ENV, so without this step both tasks would get one image.

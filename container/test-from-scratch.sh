@@ -18,6 +18,7 @@ if ! buildah inspect --type image metaphase-base >/dev/null 2>&1; then
   micromamba create --yes --quiet --prefix "$WORK/python" --relocate-prefix /usr/local --always-copy \
     --override-channels --channel conda-forge "python=$version"
   cp -a "$WORK"/python/{bin,lib} "$WORK/rootfs/usr/local"
+  find "$WORK/rootfs/usr/local" -name '*.pyc' -delete # as in that image
   rm -rf "$WORK"/rootfs/var/{cache/apt,lib/apt/lists}/* "$WORK"/rootfs/usr/share/{doc,locale,man}/*
   base=$(buildah from scratch)
   buildah add --quiet "$base" "$WORK/rootfs" /
@@ -55,6 +56,13 @@ cp "$scratch/in/a.tif" "$scratch/in/b.tif"
 run_offline metaphase-mitosis "$scratch/in" "$scratch/out"
 run_offline metaphase-mitosis "$scratch/in" "$scratch/out" metaphase nuclei /input/a.tif --out /output/command
 ls "$scratch"/out/{a,b}/mitotic-figures.json "$scratch/out/command/a/detections.csv"
+
+echo "== a job compiles nothing"
+for task in mitosis nuclei; do
+  run_offline "metaphase-$task" "$scratch/in" "$scratch/out" python -v /opt/app/process.py >"$scratch/imports" 2>&1
+  grep -q "^# code object from .*\.pyc'$" "$scratch/imports"
+  ! grep -m 3 '^# code object from .*\.py$' "$scratch/imports" || fail "these modules have no byte code"
+done
 
 echo "== a bundle of one's own, behind the invoke API"
 cp -R algorithm/metaphase/weights/mitosis "$scratch/bundle"
