@@ -68,7 +68,9 @@ def test_a_shifted_image_keeps_its_detections(shift, frames, on_frames, mitosis_
 def test_torch_agrees_with_the_tuned_path(device, frames, on_frames):
     if device == "cuda" and not cuda_is_usable():
         pytest.skip("no GPU")
-    reference = metaphase.MitosisDetector(device=TorchEngine(device))
+    engine = TorchEngine(device)
+    engine.tile_px = OnnxEngine.tile_px  # a seam can lift a borderline candidate past the search's cut-off
+    reference = metaphase.MitosisDetector(device=engine)
     differences = []
     for frame, tuned in zip(frames[::6], on_frames[::6], strict=True):
         candidates = reference.detect(frame, FRAME_MPP).candidates
@@ -118,16 +120,20 @@ def test_views_left_unverified_change_no_detection(frames, on_frames, mitosis_de
 
 
 def earlier_bundle(folder, version, *later_keys):
-    bundle = shutil.copytree(SHIPPED / "mitosis", folder / "bundle")
+    bundle = shutil.copytree(
+        SHIPPED / "mitosis", folder / f"version-{version}", ignore=shutil.ignore_patterns("scout.*")
+    )
     stored = json.loads((bundle / "bundle.json").read_text()) | {"format_version": version}
+    del stored["scoring"]["search"]["scout_channels"]
     for key in later_keys:
         del stored["scoring"][key]
     (bundle / "bundle.json").write_text(json.dumps(stored))
     return bundle
 
 
-def test_small_cells_are_enlarged_and_large_ones_seen_as_in_version_4(data, mitosis_detector, tmp_path):
-    detectors = mitosis_detector, metaphase.MitosisDetector(earlier_bundle(tmp_path, 4, "fine_grain"), "cpu")
+def test_small_cells_are_enlarged_and_large_ones_seen_as_in_version_4(data, tmp_path):
+    bundles = earlier_bundle(tmp_path, 5), earlier_bundle(tmp_path, 4, "fine_grain")
+    detectors = [metaphase.MitosisDetector(bundle, "cpu") for bundle in bundles]
     patches = read_image_list(data / "mitosis/patches/images.csv", "val")
     small = [image for image in patches if "lymphoma" in image.domain]
     now, before = (sum(detector.detect(image.path, image.mpp).count for image in small) for detector in detectors)
@@ -150,7 +156,9 @@ def test_one_search_finds_what_a_version_3_bundle_finds_with_two(frames, on_fram
         metaphase.MitosisDetector(bundle, engine := RecordingEngine("propose")).detect(frames[0], FRAME_MPP)
         return sum(image.size for image in engine.images)
 
-    assert pixels_seen("mitosis") < 0.7 * pixels_seen(old)
+    unscouted = pixels_seen(earlier_bundle(tmp_path, 5))
+    assert unscouted < 0.7 * pixels_seen(old)
+    assert pixels_seen("mitosis") < 0.6 * unscouted
 
 
 def test_stroma_gives_almost_nothing(data, mitosis_detector):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import socket
 import subprocess
 
@@ -67,6 +68,7 @@ def test_the_worked_example_in_the_docs(quick, sample, tmp_path):
     assert re.search(r"F1 on 1 held-out case: (1.000|0.9\d+) before, (1.000|0.[89]\d+) after", printed)
     assert "new-slide.tif: 5 found" in printed
     assert share_kept(tmp_path / "our-model", "mitosis", "propose") == pytest.approx(18 / (18 + 50), abs=1e-3)
+    assert metaphase.MitosisDetector(tmp_path / "our-model", "cpu").bundle.description.scout is None
     board = EventAccumulator(str(tmp_path / "our-model/checkpoints/logs/propose")).Reload()
     assert (board.Scalars("loss")[-1].step, board.Tags()["images"]) == (6, ["samples"])
 
@@ -90,6 +92,21 @@ def test_one_labelled_image_tunes_its_stain_and_keeps_the_other(quick, tmp_path)
     assert kept == [False, True]
     nuclei = int(re.search(r"\| \. \| \d+ \| (\d+) \|", (tmp_path / "out/MODEL_CARD.md").read_text())[1])
     assert share_kept(tmp_path / "out", "nuclei", "he") == pytest.approx(nuclei / (nuclei + 1000), abs=1e-3)
+
+
+def test_tuning_resumes_from_its_own_start_after_that_bundle_was_replaced(quick, tmp_path):
+    start, out = shutil.copytree(SHIPPED / "nuclei", tmp_path / "start"), tmp_path / "out"
+    project = write_project(tmp_path / "one", 1, "nucleus")
+    train(quick, project, out, "cpu", start=str(start))
+    unbroken = (out / "he.safetensors").read_bytes()
+    (out / "he.safetensors").unlink()
+
+    stored = json.loads((start / "bundle.json").read_text())
+    stored["stages"][0]["decoder_channels"] = stored["stages"][1]["decoder_channels"]
+    (start / "bundle.json").write_text(json.dumps(stored))
+    shutil.copy(start / "fluorescence.safetensors", start / "he.safetensors")
+    train(quick, project, out, "cpu", start=str(start))
+    assert (out / "he.safetensors").read_bytes() == unbroken
 
 
 def test_unlabelled_images_fit_the_normalisation_alone(quick, sample, tmp_path):

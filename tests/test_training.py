@@ -13,8 +13,8 @@ import torch
 from safetensors.torch import load_file
 
 import metaphase
-from metaphase.bundles.bundle import SHIPPED
-from metaphase.bundles.description import VerifyStage
+from metaphase.bundles.bundle import SHIPPED, open_bundle
+from metaphase.bundles.description import MitosisDescription, VerifyStage
 from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.bundles.weights import load_network, save_network
 from metaphase.networks.build import build_network
@@ -30,6 +30,7 @@ from metaphase_training.export import export_sharing_weights
 from metaphase_training.loop import Objective, fit
 from metaphase_training.mitosis import mining
 from metaphase_training.mitosis.material import Material
+from metaphase_training.mitosis.pruning import prune
 from metaphase_training.mitosis.scenes import draw_cells
 from metaphase_training.nuclei.material import load_labelled
 from metaphase_training.nuclei.unet import train_unet
@@ -95,6 +96,31 @@ def test_a_trained_bundle_finds_figures_and_describes_itself(trained, sample):
     assert PIL.Image.open(trained / "normalisation.png").height > 512
 
 
+@torch.no_grad()
+def test_the_scout_is_half_as_large_as_the_detector_and_answers_like_it(trained, sample):
+    stages = open_bundle(trained, MitosisDescription).description
+    networks = [load_network(trained, stage) for stage in (stages.scout, stages.propose)]
+    small, large = (sum(part.numel() for part in network.parameters()) for network in networks)
+    assert small < 0.55 * large
+    pixels = torch.tensor(sample.pixels[None, :640:2, :896:2])
+    assert np.corrcoef([network(pixels)[0].sigmoid().flatten() for network in networks])[0, 1] > 0.9
+
+
+@torch.no_grad()
+def test_pruning_loses_nothing_where_every_channel_has_a_twin(mitosis_detector, sample):
+    torch.manual_seed(0)
+    stage = mitosis_detector.bundle.description.scout.model_copy(update={"inner_channels": (4, 4, 4)})
+    wide = build_network(stage.model_copy(update={"inner_channels": (8, 8, 8)}))
+    for name, kernels in wide.named_parameters():
+        if "layer" in name and "conv1" in name:
+            kernels[1::2] = kernels[::2]
+    pixels = torch.tensor(sample.pixels[:512, :512]).view(2, 256, 512, 3)
+    for _ in range(40):
+        wide(pixels[:, :64])  # batch norms learn their statistics
+    expected = wide.eval()(pixels[1:])[0]
+    assert (prune(wide, stage, [pixels[:1]])(pixels[1:])[0] - expected).std() < 0.05 * expected.std()
+
+
 def resume_after(report, drawn, task, folder):
     """Train into `folder/out`, killed once it prints `report` and then run again."""
     (folder / "often.yaml").write_text(f"base: {drawn / task}.yaml\ncheckpoint_seconds: 0")
@@ -107,9 +133,10 @@ def resume_after(report, drawn, task, folder):
 
 
 @pytest.mark.slow
-def test_a_killed_run_resumes_to_the_same_weights(trained, drawn, tmp_path):
-    resume_after("propose: step 42 of 60", drawn, "mitosis", tmp_path)  # after its round of mining
-    for name in ("normalise.safetensors", "propose.safetensors", "verify.safetensors", "bundle.json"):
+@pytest.mark.parametrize("stage", ["propose", "scout"])
+def test_a_killed_run_resumes_to_the_same_weights(stage, trained, drawn, tmp_path):
+    resume_after(f"{stage}: step 42 of 60", drawn, "mitosis", tmp_path)  # after the detector's round of mining
+    for name in (*(f"{role}.safetensors" for role in ("normalise", "scout", "propose", "verify")), "bundle.json"):
         assert (tmp_path / "out" / name).read_bytes() == (trained / name).read_bytes(), name
 
 
@@ -163,6 +190,7 @@ def test_a_run_killed_while_distilling_resumes_to_the_same_weights(trained_nucle
         ("propose: {schedule: {stepz: 1}}", "propose.schedule.stepz"),
         ("propose: {mining_rounds: 1}\npropose: {pretrained: null}", 'duplicate key "propose"'),
         ("propose: {stage: {mpp: 0.4}}", "stride of 8"),
+        ("scoring: {search: {scout_channels: [96, 64, 128]}}", "scoring.search.scout_channels"),
         ("verify: {stage: {variant: b0}}", "must grow"),
         ("normalise: {stage: {target: gt450}}", "the train domains are: drawn"),
         ("propose: {pretrained: absent.safetensors}", "cannot get these pretrained weights"),

@@ -17,6 +17,7 @@ from metaphase.bundles.bundle import DESCRIPTION_FILE, Bundle, find_bundle, open
 from metaphase.bundles.description import FORMAT_VERSION, MitosisDescription, NormaliseStage, NucleiDescription
 from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.errors import BundleError, reported_as
+from metaphase.files import write_text
 from metaphase.images.reader import read_header
 from metaphase.mitosis.detector import MitosisDetector
 from metaphase.nuclei.detector import NucleiDetector
@@ -69,18 +70,32 @@ def check_fine_tune(recipe: FineTuneRecipe, splits: Splits, data: Path) -> None:
 
 
 def fine_tune(recipe: FineTuneRecipe, splits: Splits, run: Run) -> None:
-    start = open_start(recipe.start)
+    start = _pinned(open_start(recipe.start), run)
     task, run = start.description.task, replace(run, start=start.folder)
     description = start.description.model_copy(update={"name": recipe.name, "format_version": FORMAT_VERSION})
     labelled = _held_out(splits, task)
     if not labelled.train:
         figures, section = _fit_normalisation(recipe, description, splits.train + splits.val, run)
     else:
-        (_tune_mitosis if task == "mitosis" else _tune_nuclei)(recipe, description, labelled, run)
+        if task == "mitosis":
+            description = _without_scout(description)
+            _tune_mitosis(recipe, description, labelled, run)
+        else:
+            _tune_nuclei(recipe, description, labelled, run)
         figures, section = _compare(start, Bundle(run.out, description), labelled)
     purpose = f"Fine-tuned from the bundle `{start.description.name}`, whose model card names its data and their terms."
     card = model_card(recipe.name, purpose, TASK_LABELS[task], labelled if labelled.train else splits, [], section)
     finish_bundle(run.out, description, figures, card)
+
+
+def _pinned(start: Bundle, run: Run) -> Bundle:
+    """The run's own copy, so that it resumes from the same weights after `start` has changed, as by an upgrade."""
+    folder = run.checkpoints / ".start"  # hidden, or a container given this run would find two bundles
+    if not (folder / DESCRIPTION_FILE).exists():
+        for stage in start.description.networks:
+            copy_stage(start.folder, folder, stage)
+        write_text(folder / DESCRIPTION_FILE, start.description.model_dump_json(indent=2))
+    return open_start(str(folder))
 
 
 def _held_out(splits: Splits, task: str) -> Splits:
@@ -102,6 +117,12 @@ def _quarters(example: Example) -> list[Example]:
     return [
         replace(example, window=part) for part in cut_up(area, max(256, math.ceil(max(right - left, bottom - top) / 2)))
     ]
+
+
+def _without_scout(stages: MitosisDescription) -> MitosisDescription:
+    """It would pass over the figures that only the tuned detector knows."""
+    search = stages.scoring.search and stages.scoring.search.model_copy(update={"scout_channels": None})
+    return stages.model_copy(update={"scoring": stages.scoring.model_copy(update={"search": search})})
 
 
 def _tune_mitosis(recipe: FineTuneRecipe, stages: MitosisDescription, splits: Splits, run: Run) -> None:

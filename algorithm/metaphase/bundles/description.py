@@ -5,12 +5,15 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Levels = float | tuple[float, float, float]  # for all of red, green and blue, or for each
 Spread = PositiveFloat | tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 Shrink = Annotated[float, Field(ge=0.5, le=4)]
+InnerChannels = tuple[  # between the two convolutions of ResNet-18's blocks, for each stage
+    Annotated[int, Field(ge=1, le=64)], Annotated[int, Field(ge=1, le=128)], Annotated[int, Field(ge=1, le=256)]
+]
 Stain = Literal["he", "fluorescence"]
 EfficientNetVariant = Literal["b0", "b1", "b2", "b3", "b4", "b5", "b6", "b7"]
 
@@ -123,6 +126,14 @@ class ProposeStage(PixelStage):
         return 16 if self.network == "retinanet-resnet18" else 32
 
 
+class ScoutStage(ProposeStage):
+    """A pruned copy of the detector, which finds the candidates that the detector then scores."""
+
+    role = "scout"
+    network: Literal["retinanet-resnet18"] = "retinanet-resnet18"
+    inner_channels: InnerChannels
+
+
 class VerifyStage(PixelStage):
     role = "verify"
     network: Literal["efficientnet"] = "efficientnet"
@@ -176,6 +187,7 @@ class Search(Settings):
 
     shrink: Shrink
     min_score_share: Probability  # of the detector's `min_score`, since a figure may score higher in another view
+    scout_channels: InnerChannels | None = None  # without them, the detector itself searches
 
 
 class Scoring(Settings):
@@ -186,6 +198,12 @@ class Scoring(Settings):
     fine_grain: NonNegativeFloat = 0  # in tissue of a finer grain, those factors fall in proportion
     search: Search | None = None  # without it, each view is searched
     detector_weight: Probability = 0.5  # in the geometric mean of the two scores
+
+
+def scout_stage(detector: ProposeStage, scoring: Scoring) -> ScoutStage | None:
+    if not (scoring.search and scoring.search.scout_channels and detector.second_look_um):
+        return None
+    return ScoutStage(**dict(detector), inner_channels=scoring.search.scout_channels)
 
 
 class MitosisDescription(Description):
@@ -199,8 +217,17 @@ class MitosisDescription(Description):
     threshold: Probability  # on the calibrated score
 
     @property
+    def scout(self) -> ScoutStage | None:
+        return scout_stage(self.propose, self.scoring)
+
+    @property
     def networks(self) -> tuple[Stage, ...]:
-        return tuple(filter(None, (self.normalise, self.propose, self.verify)))
+        return tuple(filter(None, (self.normalise, self.scout, self.propose, self.verify)))
+
+    @model_validator(mode="after")
+    def _scout_fits_the_detector(self) -> Self:
+        scout_stage(self.propose, self.scoring)
+        return self
 
 
 class NucleiDescription(Description):

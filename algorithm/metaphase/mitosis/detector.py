@@ -86,8 +86,8 @@ class MitosisDetector(Detector[MitosisDescription]):
         if generator and isinstance(stages.normalise, RedrawStage):
             seen, generator = redrawn(tissue, generator, stages.normalise), None
         cropper = Cropper(seen.image, fit_recolouring(generator, tissue.colours), self.engine.batch_size)
-        detector = self._runner(stages.propose)
-        views = find_views(seen, cropper, detector, stages.propose, stages.scoring, self.engine.tile_px)
+        scout, detector = self._runner(stages.scout or stages.propose), self._runner(stages.propose)
+        views = find_views(seen, cropper, scout, detector, stages.propose, stages.scoring, self.engine.tile_px)
         verifier = self._runner(stages.verify) if stages.verify else None
         xy, score, scores = best_of_views(views, cropper, verifier, stages)
         if "atypical" in scores:

@@ -22,13 +22,19 @@ class Views(NamedTuple):
 
 
 def find_views(
-    tissue: Tissue, cropper: Cropper, detector: Runner, stage: ProposeStage, scoring: Scoring, tile_px: int
+    tissue: Tissue,
+    cropper: Cropper,
+    scout: Runner,
+    detector: Runner,
+    stage: ProposeStage,
+    scoring: Scoring,
+    tile_px: int,
 ) -> Views:
-    """Views for each of `scoring.shrinks`. Only a second look can score another size's candidates."""
+    """Views for each of `scoring.shrinks`. Only a second look can score another size's candidates, or the scout's."""
 
-    def search(shrink: float, rule: ProposeStage, margin_px: int) -> Views:
+    def search(network: Runner, shrink: float, rule: ProposeStage, margin_px: int) -> Views:
         shrunk = replace(tissue.image, mpp=(tissue.image.mpp[0] / shrink, tissue.image.mpp[1] / shrink))
-        xy, score = propose(shrunk, tissue, cropper.recolour, detector, rule, tile_px, margin_px)
+        xy, score = propose(shrunk, tissue, cropper.recolour, network, rule, tile_px, margin_px)
         return Views(xy, score, local_shrinks(cropper, xy, scoring.fine_grain))
 
     shared = None
@@ -38,10 +44,10 @@ def find_views(
             "min_distance_um": stage.min_distance_um / scoring.search.shrink,
         }
         # Its scores are not kept, so a tile needs only the narrowest margin that the network's strides allow.
-        shared = search(scoring.search.shrink, stage.model_copy(update=lenient), stage.multiple_px)
+        shared = search(scout, scoring.search.shrink, stage.model_copy(update=lenient), stage.multiple_px)
 
     def at_size(shrink: float) -> Views:
-        xy, score, local = shared or search(shrink, stage, MARGIN_PX)
+        xy, score, local = shared or search(detector, shrink, stage, MARGIN_PX)
         if len(xy) and stage.second_look_um:
             xy, score = second_look(cropper, xy, shrink * local, detector, stage)
         passed = score >= stage.min_score

@@ -61,7 +61,7 @@ def build_network(stage: Stage) -> nn.Module:
             anchors = len(stage.anchors[0].sizes_um) * len(stage.anchors[0].aspect_ratios)
             if stage.network == "retinanet-resnet50-fpn":
                 return PixelNetwork(stage, PyramidRetinaNet(stage, anchors))
-            return PixelNetwork(stage, RetinaNet(stage.channels, stage.head_convolutions, anchors, len(stage.classes)))
+            return PixelNetwork(stage, RetinaNet(stage, anchors))
         case VerifyStage():
             return PixelNetwork(stage, build_efficientnet(stage.variant, len(stage.outputs), stage.padding))
         case NucleiStage():

@@ -9,7 +9,8 @@ from metaphase_training.schema.mitosis import MitosisRecipe
 def mitosis_card(description: MitosisDescription, recipe: MitosisRecipe, splits: Splits, figures: dict) -> str:
     propose, verify = description.propose, recipe.verify.stage
     purpose = (
-        f"Finds mitotic figures in H&E images. RetinaNet proposes at {propose.mpp} µm/px, and "
+        f"Finds mitotic figures in H&E images. RetinaNet proposes at {propose.mpp} µm/px"
+        f"{', among the places that a pruned copy of it finds' if description.scout else ''}, and "
         f"EfficientNet-{verify.variant.upper()} verifies {verify.crop_um:g} µm crops at {verify.mpp} µm/px. "
         "The score is a weighted geometric mean of theirs, calibrated on val. "
         f"A figure is accepted from {description.threshold}."

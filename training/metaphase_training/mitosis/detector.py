@@ -1,7 +1,7 @@
 """Training RetinaNet on mosaics, with rounds of hard-negative mining."""
 
 import torch
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 from torchvision.ops import sigmoid_focal_loss
@@ -17,10 +17,11 @@ from metaphase_training.loop import fit, round_starts
 from metaphase_training.mitosis.material import CLEARANCE_UM, Material
 from metaphase_training.mitosis.mining import MiningObjective, mine_with_detector
 from metaphase_training.mitosis.scenes import draw_cells, draw_surroundings
+from metaphase_training.mitosis.sites import Sites
 from metaphase_training.pretrained import keep_share_of_change, load_resnet
 from metaphase_training.schema.mitosis import ProposeRecipe
 
-NEGATIVES_FILE = "negatives.safetensors"
+_NEGATIVES_FILE = "negatives.safetensors"
 _CELL_PX, _CELLS = 64, 4  # a scene is 4 × 4 cells
 _FIGURE_SHARE = 0.3
 _POSITIVE_UM = 3.6  # a little over an anchor's greatest distance from any point
@@ -81,7 +82,7 @@ class DetectorObjective(MiningObjective):
 
 
 def train_detector(material: Material, recipe: ProposeRecipe, run: Run) -> None:
-    """Also leaves its hard negatives, from every round, for the verifier."""
+    """Also leaves its hard negatives, from every round, for the verifier and the scout."""
     torch.manual_seed(run.seed)
     objective = DetectorObjective(material, recipe, run)
     if run.start:
@@ -91,8 +92,12 @@ def train_detector(material: Material, recipe: ProposeRecipe, run: Run) -> None:
         load_resnet(objective.network.get_submodule("body.backbone"), recipe.pretrained)
     fit(objective, recipe.schedule, run, recipe.stage.name)
     last = mine_with_detector(objective.network, recipe.stage, material, run, recipe.schedule.steps)
-    with staged_file(run.checkpoints / NEGATIVES_FILE) as path:
+    with staged_file(run.checkpoints / _NEGATIVES_FILE) as path:
         path.write_bytes(save(vars(objective.negatives + last)))
     if run.start:
         keep_share_of_change(objective.network, load_network(run.start, recipe.stage), run.kept_change)
     save_network(objective.network, run.out, recipe.stage, "float16")
+
+
+def load_negatives(run: Run) -> Sites:
+    return Sites(**load_file(run.checkpoints / _NEGATIVES_FILE)).to(run.device)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from metaphase.bundles.bundle import Bundle, weights_path
-from metaphase.bundles.description import MitosisDescription, PixelStage
+from metaphase.bundles.description import MitosisDescription, PixelStage, scout_stage
 from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.bundles.runners import Runner
 from metaphase.images.resample import Resampled
@@ -29,6 +29,7 @@ from metaphase_training.mitosis.atypical import calibrate_atypical
 from metaphase_training.mitosis.card import mitosis_card
 from metaphase_training.mitosis.detector import train_detector
 from metaphase_training.mitosis.material import Material
+from metaphase_training.mitosis.scout import train_scout
 from metaphase_training.mitosis.threshold import (
     THRESHOLDS,
     calibrate,
@@ -72,6 +73,10 @@ def train_mitosis(recipe: MitosisRecipe, splits: Splits, run: Run) -> None:
     generator = _normaliser(recipe.normalise, splits, run) if recipe.normalise else None
     propose, verify = recipe.propose.stage, recipe.verify.stage
     make_detector_and_verifier(recipe.propose, recipe.verify, splits.train, generator, run)
+    if scout := scout_stage(propose, recipe.scoring):
+        if not weights_path(run.out, scout).exists():
+            train_scout(Material(splits.train, generator, scout.mpp, run), recipe.propose, scout, run)
+        export_int8(run.out, scout, _calibration_crops(splits.train, generator, scout, run.seed))
 
     log.info("Choosing the thresholds on val")
     fields = [example for example in _scorable(splits.val) if not example.source.centred]

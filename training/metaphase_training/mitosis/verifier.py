@@ -1,7 +1,6 @@
 """Training EfficientNet on figures and the detector's false positives: small first, then grown."""
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -11,7 +10,7 @@ from metaphase_training.context import Run
 from metaphase_training.data.appearance import as_levels, recompress, rescan, restain
 from metaphase_training.data.chance import Chance, per_image
 from metaphase_training.loop import fit, round_starts
-from metaphase_training.mitosis.detector import NEGATIVES_FILE
+from metaphase_training.mitosis.detector import load_negatives
 from metaphase_training.mitosis.material import Material
 from metaphase_training.mitosis.mining import MiningObjective, hardest, look_at
 from metaphase_training.mitosis.scenes import draw_cells, draw_surroundings
@@ -83,7 +82,7 @@ class VerifierObjective(MiningObjective):
 
 
 def train_verifier(material: Material, recipe: VerifyRecipe, run: Run) -> None:
-    proposed = Sites(**load_file(run.checkpoints / NEGATIVES_FILE)).to(run.device)
+    proposed = load_negatives(run)
     # Drawn too often, the few hardest are learnt by heart.
     softened = material.shared_by_source(proposed.weighted(proposed.weight**recipe.hardness), "negatives")
     proposed = softened.with_total(proposed.weight.sum().item())

@@ -38,11 +38,7 @@ class _Imitation(Objective):
 def distil_decoder(teacher: nn.Module, draw: Callable[[int], Tensor], recipe: StainRecipe, run: Run) -> nn.Module:
     """The recipe's network. `draw` gives that many augmented crops."""
     torch.manual_seed(run.seed)
-    objective, first = _Imitation(teacher, draw, recipe, run), recipe.schedule
-    changes = {
-        "steps": min(first.steps, _MOST_STEPS),
-        "batch": min(first.batch, _LARGEST_BATCH),
-        "learning_rate": first.learning_rate * _RATE_FACTOR,
-    }
-    fit(objective, first.model_copy(update=changes), run, f"{recipe.stage.name}-distilled")
+    objective = _Imitation(teacher, draw, recipe, run)
+    schedule = recipe.schedule.capped(_MOST_STEPS, _LARGEST_BATCH, _RATE_FACTOR)
+    fit(objective, schedule, run, f"{recipe.stage.name}-distilled")
     return objective.network

@@ -63,5 +63,5 @@ verify:
 scoring:
   shrinks: [1, 1.5]
   fine_grain: 0.8
-  search: {shrink: 1.2, min_score_share: 0.88}
+  search: {shrink: 1.2, min_score_share: 0.88, scout_channels: [32, 64, 128]}
   detector_weight: 0.65

@@ -45,6 +45,11 @@ class Schedule(_Optimisation):
     steps: PositiveInt
     validations: PositiveInt = 10
 
+    def capped(self, steps: int, batch: int, rate_factor: float) -> Self:
+        """For a later phase, which is then short wherever this one is."""
+        changes = {"steps": min(self.steps, steps), "batch": min(self.batch, batch)}
+        return self.model_copy(update=changes | {"learning_rate": self.learning_rate * rate_factor})
+
 
 class Epochs(_Optimisation):
     epochs: PositiveInt
