@@ -5,5 +5,6 @@ set -eu
 cd "$1"/lib/python3*/site-packages
 find numpy scipy sklearn -type d -name tests -prune -exec rm -r {} +
 rm -rf cv2/data onnxruntime/capi/libonnxruntime.so.* onnxruntime/transformers
-"$1/bin/python" -m compileall -q -x '^\./(scipy|sklearn|narwhals|sympy)/' . >/dev/null || true
+# Not checked against the sources' times, which need not survive the copy into the image.
+"$1/bin/python" -m compileall -q -f --invalidation-mode unchecked-hash -x '^\./(scipy|sklearn|narwhals|sympy)/' . >/dev/null || true
 chmod -R a+rX "$1"
