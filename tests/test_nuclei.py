@@ -114,6 +114,23 @@ def test_the_nuclear_channel_is_found_by_name_or_asked_for(fluorescence, nuclei_
     assert "names no single channel" in refusal("nuclei", plain, "--out", tmp_path, "--channel", "3")
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Nucleolin", "DAPI"],
+        ["NeuN (neuronal nuclei)", "Hoechst 33342"],
+        ["Nucleocapsid", "Nuclei"],
+        ["DNA-PKcs", "Ir191_DNA1"],
+        ["DNAJB1", "TO-PRO-3"],
+    ],
+    ids=str,
+)
+def test_an_antibody_is_not_taken_for_the_nuclear_stain(names, fluorescence, nuclei_detector, tmp_path):
+    metadata = {"axes": "CYX", "Channel": {"Name": names}}
+    tifffile.imwrite(tmp_path / "a.ome.tif", np.stack([fluorescence[:200, :200]] * 2), metadata=metadata)
+    assert nuclei_detector.detect(tmp_path / "a.ome.tif", 0.25).summary["channel"] == 1
+
+
 def test_a_given_stain_is_obeyed(sample_file, tmp_path):
     succeed("nuclei", sample_file, "--out", tmp_path, "--stain", "Fluorescence")
     assert summary(tmp_path / "sample")["stain"] == "fluorescence"

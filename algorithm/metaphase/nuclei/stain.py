@@ -9,7 +9,11 @@ from metaphase.errors import ImageError
 from metaphase.images.image import Image
 from metaphase.images.tiles import tile_grid
 
-_NUCLEAR_NAME = re.compile(r"dapi|hoechst|draq|syto|to-?pro|nucle|\bdna|h2b|propidium", re.IGNORECASE)
+# Dyes first: the plain words also occur in the names of antibodies.
+_NUCLEAR_NAMES = (
+    re.compile(r"dapi|hoechst|draq|syto|(?<![a-z])to-?pro|propidium", re.IGNORECASE),
+    re.compile(r"nucle(us|i|ar)|(?<![a-z])dna(?![a-z]|\W?pk)|h2b", re.IGNORECASE),
+)
 _RGB_NAMES = ("red", "green", "blue")
 _GLIMPSE_TILE_PX, _GLIMPSE_TILES, _GLIMPSE_STEP = 512, 64, 4
 _GLIMPSE_SPAN_PX = 2048
@@ -18,7 +22,7 @@ _GLIMPSE_SPAN_PX = 2048
 def recognise_stain(image: Image) -> Stain:
     """Brightfield is dark things on a light ground, and fluorescence is the reverse."""
     names = image.raster.channel_names
-    if any(map(_NUCLEAR_NAME.search, names)) or len(names) not in (0, 3):
+    if _nuclear_channels(names) or len(names) not in (0, 3):
         return "fluorescence"
     red, green, blue = _glimpse(image).T
     if np.mean(np.ptp([red, green, blue], axis=0) > 6) < 0.01:
@@ -50,9 +54,13 @@ def nuclear_channel(image: Image, wanted: str | int | None) -> int:
     if names == _RGB_NAMES:
         contrast = _glimpse(image).std(axis=0)
         return 2 if contrast[2] >= 0.15 * contrast.max() else int(contrast.argmax())
-    if matches := [index for index, name in enumerate(names) if _NUCLEAR_NAME.search(name)]:
+    if matches := _nuclear_channels(names):
         return matches[0]
     raise ImageError(f"{image.name}: no channel is named for a nuclear stain; pick one with --channel: {listing}")
+
+
+def _nuclear_channels(names: tuple[str, ...]) -> list[int]:
+    return [index for pattern in _NUCLEAR_NAMES for index, name in enumerate(names) if pattern.search(name)]
 
 
 def _glimpse(image: Image) -> np.ndarray:
