@@ -29,6 +29,12 @@ def corners(tag, points):
     return "".join(f'<{tag} Order="{order}" X="{x}" Y="{y}"/>' for order, (x, y) in enumerate(points))
 
 
+def imagescope(*regions, layer=""):
+    """Each region is its type, its text and its vertices."""
+    drawn = (f'<Region Type="{kind}" Text="{text}">{corners("Vertex", xy)}</Region>' for kind, text, xy in regions)
+    return f'<Annotations><Annotation Name="{layer}"><Regions>{"".join(drawn)}</Regions></Annotation></Annotations>'
+
+
 def mask(*values):
     pixels = np.zeros((120, 300, *np.shape(values[0])), np.uint8)
     for (x, y), value in zip(POINTS, values, strict=True):
@@ -75,11 +81,25 @@ FORMATS = {
             f"<Region>{corners('Vertex', [(199, 90), (201, 90)])}</Region></Regions></Annotation></Annotations>"
         },
     ),
+    "ImageScope": (
+        "a.tif",
+        {
+            "a.xml": imagescope(
+                (2, "cell 1", [(10, 35), (50, 65)]),
+                (5, "", [(200, 90)]),
+                (2, "Apoptosis", [(90, 90), (110, 110)]),
+                (4, "", [(0, 0), (80, 20)]),
+                layer="Mitoses",
+            )
+        },
+    ),
     "ASAP": (
         "a.tif",
         {
             "a.xml": '<ASAP_Annotations><Annotations><Annotation Type="PointSet" PartOfGroup="Mitoses">'
-            f"{corners('Coordinate', [('30,0', 50), (200, 90)])}</Annotation></Annotations></ASAP_Annotations>"
+            f"{corners('Coordinate', [('30,0', 50), (200, 90)])}</Annotation>"
+            f'<Annotation Type="Dot" Name="Mimic" PartOfGroup="Mitoses">{corners("Coordinate", [(9, 9)])}</Annotation>'
+            "</Annotations></ASAP_Annotations>"
         },
     ),
     "QuPath": (
@@ -89,6 +109,7 @@ FORMATS = {
                 feature("MultiPoint", POINTS[:1], "Mitotic figure"),
                 feature("Polygon", [square(200, 90)], "mitosis"),
                 feature("Point", [99, 99], "Non-mitotic figure"),
+                feature("Point", [9, 99]) | {"properties": {"name": "Not a mitosis"}},
                 feature("LineString", [[0, 0], [9, 9]]),
             ]
         },
@@ -113,6 +134,20 @@ def test_every_format_is_read_and_scored(name, tmp_path):
     write(tmp_path / "out/r", {"detections.csv": "x_px,y_px,score\n31,50,0.9\n130,50,0.8\n", "summary.json": summary})
     pooled = json.loads(succeed("evaluate", tmp_path / "out", folder, "--json"))["pooled"]
     assert [pooled[key] for key in ("true_positives", "false_positives", "false_negatives")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("label", "names"),
+    [
+        ("mitosis", ["MitoticFigure", "Adeno mitosis", "non-atypical mitosis", "Mitosis (likely)", "mitotic_cell"]),
+        ("lookalike", ["not a mitosis", "Not a true mitotic figure", "isNotMitosis", "NONMITOTIC", "pseudo-mitosis"]),
+        ("lookalike", ["mitosis-like", "Mitotic figure-like", "mitosis mimic", "mitosis_negative", "not a cell"]),
+        ("nucleus", ["Negative cell", "non-tumour nuclei", "Adeno cell"]),
+    ],
+)
+def test_a_class_name_is_read_with_its_denial(label, names, tmp_path):
+    write(tmp_path, {"a.png": IMAGE, "a.geojson": [feature("Point", [9, 9], name) for name in names]})
+    assert open_set(tmp_path).names == {label}
 
 
 def test_what_public_sets_leave_unsaid(tmp_path):
@@ -155,6 +190,8 @@ def test_only_an_outlined_area_is_scored(tmp_path):
         ({"a_mask.png": 255 - mask(255, 255)}, "background must be 0"),
         ({"a_mask.png": mask(1, 1)[:60]}, "mask's size"),
         ({"a_mitosis.csv": "NaN,50,1\n30,50,1"}, "line 1"),
+        ({"a.xml": imagescope((3, "", POINTS))}, "a.xml: lines and arrows"),
+        ({"a.geojson": [feature(kind, POINTS, "Mitosis") for kind in ("MultiPoint", "LineString")]}, "and arrows"),
         ({"a.xml": "<html/>"}, "a.xml: not QuPath's"),
     ],
 )

@@ -1,1 +1,1 @@
-VERSION = "0.7.0"
+VERSION = "0.7.1"

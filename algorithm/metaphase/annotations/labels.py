@@ -15,8 +15,13 @@ LABELS = ("mitosis", "lookalike", "nucleus")
 TASK_LABELS = {"mitosis": "mitosis", "nuclei": "nucleus"}
 UNNAMED = ""
 
+_DENIALS = (
+    r"\b(no|not|non|false|pseudo)\W*((a|true)\W+)*(mito|nucleus|nuclei|cell\b)",
+    r"\bmito\w+\W*(figure\W*)?(like|negative)\b",
+    r"look\W*alike|impost[eo]r|mimic|hard\W*negative|false\W*positive|apopto",
+)
 _MEANINGS = {
-    "lookalike": re.compile(r"(no|not|non)\W*mito|look\W*alike|impost[eo]r|hard\W*negative|apopto"),
+    "lookalike": re.compile("|".join(_DENIALS)),
     "mitosis": re.compile(r"\bmito(sis|ses|se|tic)\b"),
     "nucleus": re.compile(r"\b(nucleus|nuclei|cells?)\b"),
 }
@@ -36,7 +41,7 @@ class Labels:
 @lru_cache
 def meaning(name: str) -> str:
     """The one of LABELS that a class name stands for, or else the name itself."""
-    plain = name.casefold().replace("_", " ")
+    plain = re.sub(r"_|(?<=[a-z])(?=[A-Z][a-z])", " ", name).casefold()
     return next((label for label, pattern in _MEANINGS.items() if pattern.search(plain)), name)
 
 

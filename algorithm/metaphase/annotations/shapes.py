@@ -1,7 +1,7 @@
 """What people draw in QuPath, ASAP and ImageScope, as named shapes in full-resolution pixels."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,10 +11,14 @@ import shapely
 import shapely.affinity
 import shapely.geometry
 
+from metaphase.annotations.labels import meaning
 from metaphase.errors import TableError, reported_as
 from metaphase.images.image import Image
 
 SHAPE_SUFFIXES = (".geojson", ".json", ".xml")
+
+_LEFT_OUT = ("ignore", "exclu")
+_ELLIPSE, _ARROW, _RULER = "2", "3", "4"  # ImageScope's types of region that have two vertices
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,12 @@ def joined_outline(areas: list[Shape]) -> shapely.Geometry:
 
 
 def is_left_out(shape: Shape) -> bool:
-    return shape.name.casefold().startswith(("ignore", "exclu"))
+    return shape.name.casefold().startswith(_LEFT_OUT)
+
+
+def _name(group: str, caption: str) -> str:
+    """A shape's own caption is free text, so it counts only where it rules the shape out."""
+    return caption if caption.casefold().startswith(_LEFT_OUT) or meaning(caption) == "lookalike" else group
 
 
 def _geojson_shapes(content: dict | list) -> Iterator[Shape]:
@@ -62,32 +71,45 @@ def _geojson_shapes(content: dict | list) -> Iterator[Shape]:
         for feature in content if isinstance(content, list) else content["features"]:
             yield from _geojson_shapes(feature)
     elif geometry := content.get("nucleusGeometry") or content.get("geometry", content):
-        named = (content.get("properties") or {}).get("classification") or {}
+        properties = content.get("properties") or {}
+        named = properties.get("classification") or {}
         name = named if isinstance(named, str) else named.get("name") or ": ".join(named.get("names", ()))
-        yield Shape(name, _valid(shapely.geometry.shape(geometry)))
+        yield Shape(_name(name, str(properties.get("name"))), _valid(shapely.geometry.shape(geometry)))
 
 
 def _xml_shapes(root: ElementTree.Element) -> Iterator[Shape]:
     if root.tag not in ("ASAP_Annotations", "Annotations"):
         raise ValueError(f"its root is {root.tag}")
     for annotation in root.iter("Annotation"):
-        if root.tag == "ASAP_Annotations":
-            name, kind = annotation.get("PartOfGroup", "None"), annotation.get("Type")
-            corners = sorted(annotation.iter("Coordinate"), key=lambda corner: int(corner.get("Order", 0)))
-            if corners and kind != "Measurement":
-                yield Shape("" if name == "None" else name, _drawn(corners, closed=kind not in ("Dot", "PointSet")))
+        yield from _asap_shapes(annotation) if root.tag == "ASAP_Annotations" else _imagescope_shapes(annotation)
+
+
+def _asap_shapes(annotation: ElementTree.Element) -> Iterator[Shape]:
+    group, kind = annotation.get("PartOfGroup", "None"), annotation.get("Type")
+    xy = _positions(sorted(annotation.iter("Coordinate"), key=lambda corner: int(corner.get("Order", 0))))
+    if len(xy) and kind != "Measurement":
+        geometry = _valid(shapely.MultiPoint(xy)) if kind in ("Dot", "PointSet") else _enclosed(xy)
+        yield Shape(_name("" if group == "None" else group, annotation.get("Name", "")), geometry)
+
+
+def _imagescope_shapes(layer: ElementTree.Element) -> Iterator[Shape]:
+    for region in layer.iter("Region"):
+        xy, kind = _positions(region.iter("Vertex")), region.get("Type")
+        if not len(xy) or kind == _RULER:
             continue
-        for region in annotation.iter("Region"):
-            if corners := list(region.iter("Vertex")):
-                name = "excluded" if region.get("NegativeROA") == "1" else annotation.get("Name", "")
-                yield Shape(name, _drawn(corners, closed=True))
+        if kind == _ELLIPSE:  # from two corners of its bounding box
+            xy = xy.mean(axis=0) + np.ptp(xy, axis=0) / 2 * shapely.get_coordinates(shapely.Point(0, 0).buffer(1))
+        caption = "excluded" if region.get("NegativeROA") == "1" else region.get("Text", "")
+        geometry = _valid(shapely.LineString(xy)) if kind == _ARROW else _enclosed(xy)
+        yield Shape(_name(layer.get("Name", ""), caption), geometry)
 
 
-def _drawn(corners: list[ElementTree.Element], closed: bool) -> shapely.Geometry:
+def _positions(corners: Iterable[ElementTree.Element]) -> np.ndarray:
     """ASAP writes numbers as its user's language does, so perhaps with a decimal comma."""
-    xy = np.array([[float(corner.attrib[axis].replace(",", ".")) for axis in "XY"] for corner in corners])
-    if not closed:
-        return _valid(shapely.MultiPoint(xy))
+    return np.array([[float(corner.attrib[axis].replace(",", ".")) for axis in "XY"] for corner in corners])
+
+
+def _enclosed(xy: np.ndarray) -> shapely.Geometry:
     area = _valid(shapely.Polygon(xy)) if len(xy) > 2 else shapely.Point()
     return area if area.area else _valid(shapely.Point(xy.mean(axis=0)))
 

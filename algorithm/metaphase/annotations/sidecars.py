@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from metaphase.annotations.labels import UNNAMED, Labels, gathered, meaning
+from metaphase.annotations.labels import LABELS, UNNAMED, Labels, gathered, meaning
 from metaphase.annotations.shapes import SHAPE_SUFFIXES, is_left_out, joined_outline, read_shapes
 from metaphase.annotations.table import TABLE_SUFFIXES, read_headless_table, read_point_rows, table_columns
 from metaphase.errors import TableError
@@ -84,16 +84,23 @@ def _read_sidecar(path: Path, image: Path) -> Labels:
 
 def _drawn_labels(path: Path, image: Path) -> Labels:
     header = read_header(image) if image.is_file() else None
-    points, areas = [], []
+    points, areas, lines = [], [], set()
     for shape in read_shapes(path, header.bounds_origin if header else (0, 0)):
         parts = shapely.get_parts(shape.geometry)
         sides = np.diff(shapely.bounds(parts).reshape(-1, 2, 2), axis=1)
         if shape.geometry.area and (sides.max() > LARGEST_OBJECT_PX or is_left_out(shape)):
             areas.append(shape)
-        elif shape.geometry.area or not shape.geometry.length:  # a line is a ruler or an arrow
+        elif shape.geometry.length and not shape.geometry.area:
+            lines.add(meaning(shape.name))
+        else:
             apart = np.ptp(np.reshape(shape.geometry.bounds, (2, 2)), axis=0).max() > LARGEST_OBJECT_PX / 2
             objects = parts if apart or not shape.geometry.area else [shape.geometry]
             points.append((meaning(shape.name), shapely.get_coordinates(shapely.centroid(objects))))
+    # Beside other marks, a line is taken for a ruler. Passing over arrows would make their cells negatives.
+    if lines and (lines & set(LABELS) or not points):
+        raise TableError(
+            f"{path}: lines and arrows cannot mark cells; put a point or an outline on each, or delete them"
+        )
     if areas and all(map(is_left_out, areas)):
         whole = shapely.box(0, 0, *((header.width, header.height) if header else (1e9, 1e9)))
         return gathered(points, whole.difference(shapely.union_all([shape.geometry for shape in areas])))
