@@ -28,7 +28,7 @@ from metaphase_training.data.sets import Example, Splits, require_points
 from metaphase_training.data.windows import cut_up
 from metaphase_training.errors import TrainingError
 from metaphase_training.export import copy_stage, export_colour_generator
-from metaphase_training.mitosis.pipeline import make_detector_and_verifier
+from metaphase_training.mitosis.pipeline import make_detector, make_verifier
 from metaphase_training.nuclei.material import decoded, load_labelled, split_by_stain
 from metaphase_training.nuclei.pipeline import make_unet
 from metaphase_training.schema.fine_tuning import FineTuneRecipe
@@ -135,7 +135,8 @@ def _tune_mitosis(recipe: FineTuneRecipe, stages: MitosisDescription, splits: Sp
     phase = VerifierPhase(variant=stages.verify.variant, schedule=recipe.verify, mining_rounds=0)
     verify = VerifyRecipe(stage=stages.verify, pretrained=None, phases=(phase,))
     run = _tempered(run, splits.train, "mitosis", recipe.halfway_figures)
-    make_detector_and_verifier(propose, verify, splits.train, generator, run)
+    make_detector(propose, None, splits.train, generator, run)
+    make_verifier(verify, splits.train, generator, run)
 
 
 def _tune_nuclei(recipe: FineTuneRecipe, stages: NucleiDescription, splits: Splits, run: Run) -> None:

@@ -3,12 +3,13 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from metaphase.bundles.bundle import Bundle, weights_path
-from metaphase.bundles.description import MitosisDescription, PixelStage, scout_stage
+from metaphase.bundles.description import MitosisDescription, PixelStage, ScoutStage, scout_stage
 from metaphase.bundles.onnx_engine import OnnxEngine
 from metaphase.bundles.runners import Runner
 from metaphase.images.resample import Resampled
@@ -72,11 +73,8 @@ def train_mitosis(recipe: MitosisRecipe, splits: Splits, run: Run) -> None:
     """A stage whose weights are already in the output folder is not trained again."""
     generator = _normaliser(recipe.normalise, splits, run) if recipe.normalise else None
     propose, verify = recipe.propose.stage, recipe.verify.stage
-    make_detector_and_verifier(recipe.propose, recipe.verify, splits.train, generator, run)
-    if scout := scout_stage(propose, recipe.scoring):
-        if not weights_path(run.out, scout).exists():
-            train_scout(Material(splits.train, generator, scout.mpp, run), recipe.propose, scout, run)
-        export_int8(run.out, scout, _calibration_crops(splits.train, generator, scout, run.seed))
+    make_detector(recipe.propose, scout_stage(propose, recipe.scoring), splits.train, generator, run)
+    make_verifier(recipe.verify, splits.train, generator, run)
 
     log.info("Choosing the thresholds on val")
     fields = [example for example in _scorable(splits.val) if not example.source.centred]
@@ -105,17 +103,26 @@ def train_mitosis(recipe: MitosisRecipe, splits: Splits, run: Run) -> None:
     finish_bundle(run.out, description, figures, mitosis_card(description, recipe, splits, figures))
 
 
-def make_detector_and_verifier(
-    propose: ProposeRecipe, verify: VerifyRecipe, examples: Sequence[Example], generator: Runner | None, run: Run
+def make_detector(
+    recipe: ProposeRecipe, scout: ScoutStage | None, examples: Sequence[Example], generator: Runner | None, run: Run
 ) -> None:
-    if not weights_path(run.out, propose.stage).exists():
-        train_detector(Material(examples, generator, propose.stage.mpp, run), propose, run)
-    if not weights_path(run.out, verify.stage).exists():
-        train_verifier(Material(examples, generator, verify.stage.mpp, run), verify, run)
-    log.info("Exporting and quantising")
-    export_int8(run.out, propose.stage, _calibration_crops(examples, generator, propose.stage, run.seed))
-    side = verify.stage.pixels(verify.stage.crop_um)
-    export_sharing_weights(run.out, verify.stage, np.zeros((side, side, 3), np.uint8))
+    material = cache(partial(Material, examples, generator, recipe.stage.mpp, run))
+    if not weights_path(run.out, recipe.stage).exists():
+        train_detector(material(), recipe, run)
+    if scout and not weights_path(run.out, scout).exists():
+        train_scout(material(), recipe, scout, run)
+    log.info("Quantising the detector")
+    crops = _calibration_crops(examples, generator, recipe.stage, run.seed)
+    for stage in filter(None, (recipe.stage, scout)):
+        export_int8(run.out, stage, crops)
+
+
+def make_verifier(recipe: VerifyRecipe, examples: Sequence[Example], generator: Runner | None, run: Run) -> None:
+    if not weights_path(run.out, recipe.stage).exists():
+        train_verifier(Material(examples, generator, recipe.stage.mpp, run), recipe, run)
+    log.info("Exporting the verifier")
+    side = recipe.stage.pixels(recipe.stage.crop_um)
+    export_sharing_weights(run.out, recipe.stage, np.zeros((side, side, 3), np.uint8))
 
 
 def _normaliser(recipe: NormaliseRecipe, splits: Splits, run: Run) -> Runner:
