@@ -8,9 +8,9 @@ import torch
 
 from metaphase.annotations.sets import open_set
 from metaphase.bundles.onnx_engine import OnnxEngine
-from metaphase.images.image import Image, Raster
+from metaphase.images.image import Image, Level, Raster
 from metaphase.images.tissue import find_tissue
-from metaphase.mitosis.normalise import fit_recolouring
+from metaphase.mitosis.normalise import colour_statistics, fit_recolouring
 from metaphase_training.context import Run
 from metaphase_training.data.sets import load_splits
 from metaphase_training.mitosis.material import Material
@@ -43,6 +43,18 @@ def test_a_figure_is_as_dark_in_a_small_crop_as_in_its_frame(data, generator):
             alone, in_frame = (table_for(field, listed.mpp)(crop[58:82, 58:82]) for field in (crop, frame))
             paler.append(np.percentile(alone.mean(axis=2), 20) - np.percentile(in_frame.mean(axis=2), 20))
     assert abs(np.mean(paler)) < 6
+
+
+@pytest.mark.parametrize("glass_px", [0, 2000])
+def test_a_slide_gets_the_colour_statistics_of_the_flat_image(glass_px, frames):
+    mosaic = np.vstack([np.hstack([frame[:1480, :1660] for frame in frames[row:16:4]]) for row in range(4)])
+    padded = np.pad(mosaic, ((glass_px, 0), (glass_px, 0), (0, 0)), constant_values=244)
+    small = Level(Raster(cv2.resize(padded, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)), (4, 4))
+    flat, slide = (
+        255 * colour_statistics(find_tissue(Image("region", raster, (0.25, 0.25))).colours)
+        for raster in (Raster(mosaic), Raster(padded, levels=(small,)))
+    )
+    assert np.abs(flat - slide).mean() < 0.7
 
 
 @pytest.mark.parametrize(("case", "pooled"), [("one-slide", True), ("unknown", False)])

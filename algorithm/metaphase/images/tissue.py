@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 SAMPLE_UM = 1.0
 SAMPLES_PER_CELL = 8  # a side
 _BLOCK_CELLS = 64
-_COLOUR_SAMPLES, _SHARP_CELLS = 200_000, 600
+_COLOUR_SAMPLES = 200_000
+_PATCHES, _PATCH_CELLS = 1500, 4  # a smaller sample shifts all of a slide's scores; each patch costs a tile's decoding
 _DARKEST_UM2 = 14.0  # without this much, a figure is as dark in a 32 µm crop as in its whole frame
 _MOST_DROPPED = 0.05
 
@@ -92,7 +93,7 @@ class Tissue:
         return replace(self, image=image, cell_px=self.cell_px * self.image.mpp / image.mpp, outline=None)
 
 
-def find_tissue(image: Image, outline: "Geometry | None" = None) -> Tissue:
+def find_tissue(image: Image, outline: "Geometry | None" = None, *, sharp_colours: bool = True) -> Tissue:
     """Judge cells of about 8 µm, from a pixel in every µm, in one pass over the image.
 
     An image that cannot be H&E is refused, since "no tissue" would read as a count of 0.
@@ -129,20 +130,30 @@ def find_tissue(image: Image, outline: "Geometry | None" = None) -> Tissue:
         raise ImageError(f"{image.name}: it is greyscale, where H&E in colour is needed")
     sampled = mask & stained.astype(bool)
     sample = colours[sampled].reshape(-1, 3)
-    sample = sample[:: max(1, len(sample) // _COLOUR_SAMPLES) | 1]
     tissue = Tissue(image, mask, full_cell_px, sample).limited_to(outline)
-    if level is not image and tissue.mask.any():
+    if sharp_colours and level is not image and tissue.mask.any():
         sample, sampled = _sharp_colours(tissue), tissue.mask
+    sample = sample[:: max(1, len(sample) // _COLOUR_SAMPLES) | 1]
     return replace(tissue, colours=_typical(sample, np.count_nonzero(sampled) * np.prod(cell_px * level.mpp)))
 
 
 def _sharp_colours(tissue: Tissue) -> np.ndarray:
     """From full resolution, since a pyramid's averaging lightens the darkest colours."""
-    cells, side = np.flatnonzero(tissue.mask), int(tissue.cell_px.min())
-    rows, columns = np.divmod(cells[:: max(1, len(cells) // _SHARP_CELLS)], tissue.mask.shape[1])
-    corners = np.minimum(np.column_stack([columns, rows]) * tissue.cell_px, np.subtract(tissue.image.size, 1))
-    reads = [tissue.image.read_rgb(x, y, x + side, y + side)[::2, ::2] for x, y in corners.astype(int).tolist()]
-    return np.concatenate([pixels.reshape(-1, 3) for pixels in reads])
+    image, side = tissue.image, _PATCH_CELLS
+    any_below_right = cv2.dilate(tissue.mask.view(np.uint8), np.ones((side, side), np.uint8), anchor=(0, 0))
+    patches = np.argwhere(any_below_right[::side, ::side]) * side
+    # At random, since even steps can fall on a few columns of a rectangular region.
+    chosen = np.sort(np.random.default_rng(0).permutation(len(patches))[:_PATCHES])
+
+    def read(corner: list[int]) -> np.ndarray:
+        row, column = corner
+        cells = tissue.mask[row : row + side, column : column + side]
+        start = np.minimum((column, row) * tissue.cell_px, np.subtract(image.size, 1)).astype(int)
+        pixels = image.read_rgb(*start.tolist(), *(start + cells.shape[::-1] * tissue.cell_px).astype(int).tolist())
+        on_tissue = cells.repeat(SAMPLES_PER_CELL, axis=0).repeat(SAMPLES_PER_CELL, axis=1)
+        return cv2.resize(pixels, on_tissue.shape[::-1], interpolation=cv2.INTER_NEAREST)[on_tissue]
+
+    return np.concatenate(parallel_map(read, patches[chosen].tolist(), "Sampling colours"))
 
 
 def _is_flat(image: Image, corners: np.ndarray) -> bool:

@@ -71,6 +71,6 @@ def stained_tissue(
 ) -> tuple[Tissue, int | None]:
     """The tissue, on the image as the stain's UNet takes it; and for fluorescence, the channel used."""
     if stain == "he":
-        return find_tissue(image, outline), None
+        return find_tissue(image, outline, sharp_colours=False), None
     channel = nuclear_channel(image, wanted)
     return normalise_fluorescence(image, channel, outline), channel
