@@ -13,6 +13,7 @@ import metaphase
 from metaphase import ImageError, TableError
 from metaphase.annotations.sets import open_set
 from metaphase.images import tiff
+from metaphase.images.image import Image, Level, Raster
 from metaphase.images.reader import find_images, open_image
 from metaphase.images.resample import Resampled
 from metaphase.mitosis.grading import describe_count
@@ -139,6 +140,16 @@ def test_a_pyramid_among_glass_gives_the_flat_images_figures(streaming, sample, 
     found = mitosis_detector.detect(tmp_path / "slide.tif")
     assert matches(sample.mitoses + (2500, 2300), found.points, 15) == (5, 0, 0)
     assert found.tissue_area_mm2 == pytest.approx(900 * 700 * 0.25**2 / 1e6, rel=0.1)
+
+
+def test_a_pyramids_lossy_levels_lower_no_score(sample, mitosis_detector):
+    halved = cv2.resize(sample.pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    lossy = Level(Raster(cv2.imdecode(cv2.imencode(".jpg", halved, [cv2.IMWRITE_JPEG_QUALITY, 30])[1], 1)), (2, 2))
+    flat, slide = (
+        mitosis_detector.detect(Image("slide", Raster(sample.pixels, levels=levels), (0.25, 0.25))).table
+        for levels in ((), (lossy,))
+    )
+    np.testing.assert_allclose(np.sort(slide["detector_score"]), np.sort(flat["detector_score"]), atol=0.015)
 
 
 def test_a_fluorescence_slide_is_judged_in_parts(

@@ -1,6 +1,6 @@
 """An image's pixels as stored, and their conversion to 8-bit RGB."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -87,6 +87,9 @@ class Image:
     def level_for(self, mpp: float) -> "Image":
         """The smallest copy in its pyramid that is fine enough for `mpp`."""
         return next((level for level in self._levels[::-1] if max(level.mpp) <= _LEVEL_SLACK * mpp), self)
+
+    def without_levels(self) -> "Image":
+        return replace(self, raster=replace(self.raster, levels=()))
 
     @cached_property
     def _levels(self) -> list["Image"]:

@@ -1,6 +1,7 @@
 """The three stages, joined."""
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -81,10 +82,11 @@ class MitosisDetector(Detector[MitosisDescription]):
         return self._nuclei.detect_within(tissue.image, field & (tissue.outline or field)).count
 
     def _table(self, tissue: Tissue) -> np.ndarray:
-        stages, seen = self.bundle.description, tissue
+        # A pyramid's smaller levels are compressed again, which blurs the chromosomes and lowers the scores.
+        stages, seen = self.bundle.description, replace(tissue, image=tissue.image.without_levels())
         generator = self._runner(stages.normalise) if stages.normalise else None
         if generator and isinstance(stages.normalise, RedrawStage):
-            seen, generator = redrawn(tissue, generator, stages.normalise), None
+            seen, generator = redrawn(seen, generator, stages.normalise), None
         cropper = Cropper(seen.image, fit_recolouring(generator, tissue.colours), self.engine.batch_size)
         scout, detector = self._runner(stages.scout or stages.propose), self._runner(stages.propose)
         views = find_views(seen, cropper, scout, detector, stages.propose, stages.scoring, self.engine.tile_px)
