@@ -103,10 +103,13 @@ def test_a_region_limits_points_and_area(form, sample, either_detector, tmp_path
     assert part.tissue_area_mm2 == pytest.approx(640 * 700 * 0.25**2 / 1e6, rel=0.04)
 
 
-@pytest.mark.parametrize("left_out", ['NegativeROA="1"', 'Text="Exclude: necrosis"'])
-def test_imagescopes_ellipses_are_areas(left_out, sample, mitosis_detector, tmp_path):
+@pytest.mark.parametrize(
+    ("layer", "left_out"), [("", 'NegativeROA="1"'), ("", 'Text="Exclude: necrosis"'), ("Ignore", 'Text="apoptotic"')]
+)
+def test_imagescopes_ellipses_are_areas(layer, left_out, sample, mitosis_detector, tmp_path):
     (tmp_path / "region.xml").write_text(
         '<Annotations><Annotation><Region Type="2"><Vertex X="850" Y="50"/><Vertex X="50" Y="650"/></Region>'
+        f'</Annotation><Annotation Name="{layer}">'
         f'<Region Type="2" {left_out}><Vertex X="250" Y="200"/><Vertex X="650" Y="500"/></Region>'
         "</Annotation></Annotations>"
     )

@@ -63,7 +63,8 @@ def is_left_out(shape: Shape) -> bool:
 
 def _name(group: str, caption: str) -> str:
     """A shape's own caption is free text, so it counts only where it rules the shape out."""
-    return caption if caption.casefold().startswith(_LEFT_OUT) or meaning(caption) == "lookalike" else group
+    left_out = (name for name in (group, caption) if name.casefold().startswith(_LEFT_OUT))
+    return next(left_out, caption if meaning(caption) == "lookalike" else group)
 
 
 def _geojson_shapes(content: dict | list) -> Iterator[Shape]:
