@@ -19,6 +19,7 @@ from metaphase.images.resample import Resampled
 from metaphase.mitosis.grading import describe_count
 from metaphase.mitosis.hotspot import Hotspot, fullest_window
 from metaphase.nuclei import fluorescence as fluorescence_module
+from metaphase_training.data.sets import load_splits
 from support import matches, refusal, succeed, summary
 
 PER_CM = {"resolution": (40000, 40000), "resolutionunit": "centimeter"}
@@ -153,6 +154,14 @@ def test_a_pyramids_lossy_levels_lower_no_score(sample, mitosis_detector):
         for levels in ((), (lossy,))
     )
     np.testing.assert_allclose(np.sort(slide["detector_score"]), np.sort(flat["detector_score"]), atol=0.015)
+
+
+def test_training_reads_a_small_slide_at_full_resolution_too(streaming, sample, tmp_path):
+    write_pyramid(tmp_path / "slide.tif", sample.pixels, (2,), compression="jpeg")
+    (tmp_path / "slide.csv").write_text("x,y\n50,50\n")
+    (example,) = load_splits(tmp_path, [], "mitosis").train
+    flat = open_image(tifffile.imread(tmp_path / "slide.tif"), 0.25)
+    np.testing.assert_array_equal(*(Resampled(image, 0.5).read_whole() for image in (example.open(), flat)))
 
 
 def test_a_fluorescence_slide_is_judged_in_parts(

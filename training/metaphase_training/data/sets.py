@@ -16,7 +16,7 @@ from metaphase.annotations.sets import open_set
 from metaphase.errors import PixelSizeError
 from metaphase.images.image import Image
 from metaphase.images.reader import open_image, pixel_size, read_header
-from metaphase_training.data.windows import Window, labelled_windows
+from metaphase_training.data.windows import LARGEST_WHOLE_PIXELS, Window, labelled_windows
 from metaphase_training.errors import TrainingError
 from metaphase_training.schema.common import Source, SplitShares
 
@@ -40,7 +40,10 @@ class Example:
 
     def open(self) -> Image:
         image = open_image(self.listed.path, self.listed.mpp)
-        return self.window.cut(image) if self.window else image
+        if self.window:
+            return self.window.cut(image)
+        # At full resolution, as mitoses are sought. Only an unlabelled slide is larger, and it needs its pyramid.
+        return image.without_levels() if image.width * image.height <= LARGEST_WHOLE_PIXELS else image
 
     def points(self, label: str) -> np.ndarray:
         xy = self.labels.of(label) if self.labels else np.empty((0, 2))
