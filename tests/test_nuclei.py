@@ -27,8 +27,17 @@ def assert_nearly_all(truth, found, share=0.02):
 def test_each_cell_gives_its_maximum_unless_that_is_weak():
     outside = np.array([[0.1, 0.1, 0.1, 0.6, 0.1, 0.9, 0.1]], np.float32)
     centre = np.array([[0.75, 0.25, 0.625, 0.375, 0.5, 0, 0.25]], np.float32)
-    assert find_centres(Posteriors(outside, centre), 0.5, 0.3).tolist() == [[0.5, 0.5, 0.75], [4.5, 0.5, 0.5]]
-    assert find_centres(Posteriors(outside, centre), 0.7, 0.2).tolist() == [[0.5, 0.5, 0.75], [6.5, 0.5, 0.25]]
+    assert find_centres(Posteriors(outside, centre), 0.5, 0.3)[:, 2].tolist() == [0.75, 0.5]
+    assert find_centres(Posteriors(outside, centre), 0.7, 0.2)[:, 2].tolist() == [0.75, 0.25]
+    assert find_centres(Posteriors(outside, centre), 0.05, 0.2).shape == (0, 3)
+
+
+@pytest.mark.parametrize("xy", [(6.0, 7.0), (8.3, 5.8), (7.5, 7.5)])
+def test_a_centre_is_placed_between_pixels_and_a_lesser_peak_hardly_moves_it(xy):
+    grid = np.dstack(np.meshgrid(*[np.arange(16) + 0.5] * 2))
+    peak, lesser = (np.exp(-((grid - at) ** 2).sum(axis=-1) / 4) for at in (xy, np.add(xy, (5, 0))))
+    found = find_centres(Posteriors(np.zeros((16, 16)), np.maximum(0.9 * peak, 0.3 * lesser)), 0.5, 0.3)
+    np.testing.assert_allclose(found[:, :2], [xy], atol=0.1)
 
 
 def test_he_nuclei_are_found_and_summarised(resting, tmp_path):

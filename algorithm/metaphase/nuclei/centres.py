@@ -1,10 +1,12 @@
-"""From the UNet's four classes to the centres of nuclei, by the rule of the paper's section 2.2."""
+"""From the UNet's four classes to the centres of nuclei, chosen by the rule of the paper's section 2.2."""
 
 from dataclasses import dataclass
 from enum import IntEnum
 
 import cv2
 import numpy as np
+
+_VOTE_POWER = 4  # a pixel weighs its score to this power, so that a lesser peak in the cell hardly pulls
 
 
 class VoronoiClass(IntEnum):
@@ -28,11 +30,16 @@ class Posteriors:
 
 
 def find_centres(posteriors: Posteriors, edge_threshold: float, centre_threshold: float) -> np.ndarray:
-    """Each cell's likeliest centre as x, y and score, in the posteriors' pixels."""
+    """Each cell's centre as x, y and its highest score, in the posteriors' pixels.
+
+    The top of the score is flat, so a mean over it lies nearer the true centre than its highest pixel does.
+    """
     inside = posteriors.outside < edge_threshold
-    _, cells = cv2.connectedComponents(inside.view(np.uint8), connectivity=4)
-    row, column = np.nonzero(inside & (posteriors.centre >= centre_threshold))
-    score = posteriors.centre[row, column]
-    ranked = np.argsort(-score, kind="stable")
-    best = ranked[np.unique(cells[row, column][ranked], return_index=True)[1]]
-    return np.column_stack([column[best] + 0.5, row[best] + 0.5, score[best]])
+    count, cells = cv2.connectedComponents(inside.view(np.uint8), connectivity=4)
+    row, column = np.nonzero(inside)
+    cell, score = cells[inside].astype(int) - 1, posteriors.centre[inside].astype(float)
+    highest = np.zeros(count - 1)
+    np.maximum.at(highest, cell, score)
+    votes = score**_VOTE_POWER + 1e-30
+    x, y, total = (np.bincount(cell, votes * values) for values in (column, row, 1))
+    return np.column_stack([x / total + 0.5, y / total + 0.5, highest])[highest >= centre_threshold]
