@@ -1,7 +1,9 @@
 """The review page, in Chromium."""
 
+import hashlib
 import json
 import os
+import re
 import shutil
 from dataclasses import replace
 
@@ -53,6 +55,31 @@ def double_click_at(page, x, y):
     )
 
 
+def exported(page, path):
+    with page.expect_download() as download:
+        page.click("#export")
+    download.value.save_as(path)
+    return path
+
+
+def open_report(page, detector, image, content):
+    """As a camera would, which saves every image under one name."""
+    image.write_bytes(content)
+    detector.detect(image).save(image.parent.parent / "out")
+    page.goto((image.parent.parent / "out/report.html").as_uri())
+
+
+@pytest.fixture
+def snaps(sample, resting, tmp_path):
+    """One path, and two files of one size."""
+    (image := tmp_path / "camera/snap.tif").parent.mkdir()
+    contents = []
+    for drawn in (sample, resting):
+        drawn.save(image)
+        contents.append(image.read_bytes())
+    return image, *contents
+
+
 def test_decisions_change_the_count_survive_a_reload_and_become_labels(page, out, sample, tmp_path):
     page.goto((out / "index.html").as_uri())
     page.get_by_role("link", name=f"{NAME}.tif").click()
@@ -69,10 +96,7 @@ def test_decisions_change_the_count_survive_a_reload_and_become_labels(page, out
     expect(page.locator("#count")).to_have_text("5")
     expect(page.locator(".card.rejected")).to_have_count(1)
 
-    with page.expect_download() as download:
-        page.click("#export")
-    download.value.save_as(tmp_path / "slide.review.json")
-    ((path, labels),) = open_set(tmp_path / "slide.review.json").labels.items()
+    ((path, labels),) = open_set(exported(page, tmp_path / "slide.review.json")).labels.items()
     found = np.loadtxt(out / NAME / "detections.csv", delimiter=",", skiprows=1)[:, :2]
     assert path.stem == NAME
     np.testing.assert_array_equal(labels.of("lookalike"), found[:1])
@@ -91,11 +115,44 @@ def test_a_searched_hotspot_is_labelled_whole_once_all_is_decided(page, out, tmp
     for _ in range(page.locator(".card").count()):
         page.keyboard.press("a")
     page.check("#searched")
-    with page.expect_download() as download:
-        page.click("#export")
-    download.value.save_as(tmp_path / "review.json")
+    exported(page, tmp_path / "review.json")
     (labels,) = open_set(tmp_path).labels.values()
     assert labels.outline.area * 0.25**2 / 1e6 == pytest.approx(2)
+
+
+def test_a_review_stays_with_its_image_when_another_takes_that_path(page, mitosis_detector, snaps, tmp_path):
+    image, first, second = snaps
+    open_report(page, mitosis_detector, image, first)
+    page.keyboard.press("a")
+    review = exported(page, tmp_path / "reviews/snap.review.json")
+    open_report(page, mitosis_detector, image, second)
+    expect(page.locator("#count")).to_have_text("0")
+    page.evaluate("window.confirm = (question) => void (document.title = question); 0")
+    page.set_input_files("#file", review)
+    expect(page).to_have_title(re.compile("of another file"))
+    expect(page.locator("#count")).to_have_text("0")
+
+    with pytest.raises(metaphase.MetaphaseError, match="snap.tif is not the file that was reviewed"):
+        open_set(review)
+    review.with_name("snap.tif").write_bytes(first)
+    assert list(open_set(review).labels) == [review.with_name("snap.tif")]
+    open_report(page, mitosis_detector, image, first)
+    expect(page.locator(".card.accepted")).to_have_count(1)
+
+
+def test_decisions_of_format_1_open_from_a_file_and_from_the_browser(page, mitosis_detector, snaps, tmp_path):
+    image, first, second = snaps
+    kept = {"decisions": [{"x": 20, "y": 20, "label": "mitosis"}], "searched": None}
+    key = hashlib.sha256(f"{str(image)!a} (900, 700)".encode()).hexdigest()
+    open_report(page, mitosis_detector, image, first)
+    page.evaluate("([key, text]) => localStorage.setItem(key, text)", [f"metaphase-review-{key}", json.dumps(kept)])
+    for content, added in (first, 1), (first, 1), (second, 0):
+        open_report(page, mitosis_detector, image, content)
+        expect(page.locator(".card.added")).to_have_count(added)
+    review = {"format": "metaphase-review", "format_version": 1, "source": str(image), "size_px": [900, 700]}
+    (tmp_path / "review.json").write_text(json.dumps(review | kept | {"mpp": [0.25, 0.25], "undecided": []}))
+    page.set_input_files("#file", tmp_path / "review.json")
+    expect(page.locator(".card.added")).to_have_count(1)
 
 
 def test_ten_thousand_figures_are_shown_a_page_at_a_time(page, sample, mitosis_detector, tmp_path):

@@ -1,4 +1,4 @@
-"""Writing that leaves a whole file or none."""
+"""Writing that leaves a whole file or none, and telling files apart."""
 
 import hashlib
 import os
@@ -9,6 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 Text = str | Iterable[str]  # whole, or in pieces
+
+_SAMPLED_BYTES = 2**16
 
 
 @contextmanager
@@ -58,3 +60,13 @@ def _write(path: Path, text: Text) -> None:
 def is_hidden(path: Path, below: Path) -> bool:
     """Whether `path` is, or lies in, a dot file below `below`, such as macOS's `._` companions."""
     return any(part.startswith(".") for part in Path(os.path.relpath(path, below)).parts)
+
+
+def sampled_digest(path: Path) -> str:
+    """A file's size, and a digest of its start, middle and end: reading a whole slide would take too long."""
+    size, digest = path.stat().st_size, hashlib.sha256()
+    with path.open("rb") as file:
+        for start in (0, size // 2, max(0, size - _SAMPLED_BYTES)):
+            file.seek(start)
+            digest.update(file.read(_SAMPLED_BYTES))
+    return f"{size} {digest.hexdigest()}"

@@ -10,6 +10,7 @@ from pydantic import PositiveFloat, PositiveInt
 from metaphase.annotations.labels import Labels, gathered
 from metaphase.bundles.description import Settings
 from metaphase.errors import TableError, reported_as
+from metaphase.files import sampled_digest
 
 _SEEN_UM, _LEAST_SEEN_UM, _FIGURE_UM = 20.0, 8.0, 6.0
 
@@ -22,13 +23,17 @@ class _Decision(Settings):
 
 class Review(Settings):
     format: Literal["metaphase-review"]
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     source: str | None
+    digest: str | None = None  # of that file
     size_px: tuple[PositiveInt, PositiveInt]
     mpp: tuple[PositiveFloat, PositiveFloat]
     decisions: tuple[_Decision, ...]
     undecided: tuple[tuple[float, float], ...]
     searched: tuple[float, float, float, float] | None  # left, top, right, bottom
+
+    def may_be_of(self, image: Path) -> bool:
+        return image.is_file() and self.digest in (None, sampled_digest(image))
 
     def labels(self) -> Labels:
         """Around each decision, the square that the reader saw, short of any undecided candidate."""

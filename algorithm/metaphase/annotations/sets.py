@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from metaphase.annotations.dataset import IMAGES_FILE, POINTS_FILE, ListedImage, read_image_list, read_point_list
 from metaphase.annotations.labels import LABELS, TASK_LABELS, UNNAMED, Labels, gathered
 from metaphase.annotations.midog import read_midog, read_midog_slides
-from metaphase.annotations.review import read_review
+from metaphase.annotations.review import Review, read_review
 from metaphase.annotations.sidecars import image_stems, is_mitos_overlay, is_sidecar, is_tupac, origin_of, read_sidecars
 from metaphase.annotations.table import TABLE_SUFFIXES, Row, table_columns
 from metaphase.errors import TableError
@@ -166,12 +166,7 @@ def _with_reviews(found: LabelledSet, reviews: list[Path], nearby: list[ListedIm
     reviewed: dict[Path, str] = {}
     for file in reviews:
         review = read_review(file)
-        source = Path(review.source or file.name.removesuffix("review.json").strip("."))
-        name = PureWindowsPath(source).name
-        namesakes = [image for image in nearby if name in (image.path.name, image.path.stem)]
-        image = next((image for image in namesakes if image.path.resolve() == source), None)
-        if not image:
-            image = _unlisted(source) if source.is_file() or len(namesakes) != 1 else namesakes[0]
+        image = _reviewed_image(review, file, nearby)
         if image.path in labels:
             other = reviewed.get(image.path, "another annotation file")
             raise TableError(f"{file}: {other} also labels {image.path}; keep one")
@@ -181,3 +176,22 @@ def _with_reviews(found: LabelledSet, reviews: list[Path], nearby: list[ListedIm
         images[image.path] = replace(image, mpp=review.mpp[0] if square else None)
         labels[image.path], reviewed[image.path] = review.labels(), str(file)
     return replace(found, images=list(images.values()), labels=labels)
+
+
+def _reviewed_image(review: Review, file: Path, nearby: list[ListedImage]) -> ListedImage:
+    """The image at the recorded path, else its namesake. It need not exist."""
+    source = Path(review.source or file.name.removesuffix("review.json").strip("."))
+    name = PureWindowsPath(source).name
+    namesakes = [image for image in nearby if name in (image.path.name, image.path.stem)]
+    recorded = next((image for image in namesakes if image.path.resolve() == source), _unlisted(source))
+    if review.may_be_of(recorded.path):
+        return recorded
+    moved = [image for image in namesakes if review.may_be_of(image.path) or not image.path.exists()]
+    if len(moved) == 1 or (moved and review.digest):
+        return moved[0]
+    if not moved and (other := next((image for image in (recorded, *namesakes) if image.path.is_file()), None)):
+        raise TableError(
+            f"{file}: {other.path} is not the file that was reviewed. Put that one beside the review; "
+            'or, if this is the same image saved again, delete the review\'s "digest"'
+        )
+    return recorded

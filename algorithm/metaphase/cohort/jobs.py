@@ -15,13 +15,13 @@ from metaphase.bundles.bundle import SHIPPED, find_bundle
 from metaphase.bundles.runners import Device
 from metaphase.detector import Detector
 from metaphase.errors import ImageError, MetaphaseError, TableError
+from metaphase.files import sampled_digest
 from metaphase.images.reader import find_images, one_for_each_slide, slide_parts
 from metaphase.mitosis.detector import MitosisDetector
 from metaphase.nuclei.detector import NucleiDetector
 from metaphase.version import VERSION
 
 _REGION_SUFFIXES = (".geojson", ".json", ".xml")
-_SAMPLED_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Analysis:
     def fingerprint(self, job: Job) -> str:
         """Changes when the input, the model or a setting does."""
         files = [job.path, *slide_parts(job.path), *filter(None, [job.region_file()])]
-        marks = [self._own_marks, job.mpp, *((path.stat().st_mtime_ns, _sampled(path)) for path in files)]
+        marks = [self._own_marks, job.mpp, *((path.stat().st_mtime_ns, sampled_digest(path)) for path in files)]
         return hashlib.sha256(json.dumps(marks).encode()).hexdigest()
 
     @cached_property
@@ -70,7 +70,7 @@ class Analysis:
         files = [
             path for path in find_bundle(self.model).iterdir() if path.suffix in (".json", ".onnx", ".safetensors")
         ]
-        return [VERSION, asdict(self) | {"model": None}, sorted(map(_sampled, files))]
+        return [VERSION, asdict(self) | {"model": None}, sorted(map(sampled_digest, files))]
 
 
 def list_jobs(
@@ -103,13 +103,3 @@ def _expand(path: Path, mpp: float | None, split: str | None) -> list[Job]:
     if not images:
         raise ImageError(f"{path}: the folder holds no slide, and no TIFF, PNG, JPEG or MHA image")
     return [Job(image, mpp) for image in images]
-
-
-def _sampled(path: Path) -> str:
-    """A file's size, and a digest of its start, middle and end: reading a whole slide would take too long."""
-    size, digest = path.stat().st_size, hashlib.sha256()
-    with path.open("rb") as file:
-        for start in (0, size // 2, max(0, size - _SAMPLED_BYTES)):
-            file.seek(start)
-            digest.update(file.read(_SAMPLED_BYTES))
-    return f"{size} {digest.hexdigest()}"

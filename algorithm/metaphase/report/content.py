@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from metaphase.files import sampled_digest
 from metaphase.images.reader import ARRAY_NAME
 from metaphase.images.tissue import Tissue
 from metaphase.mitosis.hotspot import Hotspot
@@ -43,9 +45,12 @@ def nuclei_content(tissue: Tissue, xy: np.ndarray) -> dict[str, Any]:
 
 def _shared_content(tissue: Tissue, xy: np.ndarray, field: np.ndarray) -> dict[str, Any]:
     image, overview = tissue.image, pictures.overview(tissue)
-    identity = overview if image.name == ARRAY_NAME else f"{os.path.realpath(image.name)!a} {image.size}"
+    is_file = image.name != ARRAY_NAME
+    place = f"{os.path.realpath(image.name)!a} {image.size}" if is_file else overview
     return {
-        "key": hashlib.sha256(identity.encode()).hexdigest(),  # under which the browser keeps decisions
+        # The browser keeps decisions under these two. Cameras and containers give one path to many images.
+        "key": hashlib.sha256(place.encode()).hexdigest(),
+        "digest": sampled_digest(Path(image.name)) if is_file else None,
         "overview": overview,
         "density": pictures.density(image, xy).round(2).tolist(),
         "field": field.ravel().tolist(),

@@ -1,5 +1,6 @@
 // Decisions are kept by position, so they outlive a rerun that finds other candidates.
-const STORE = `metaphase-review-${data.key}`;
+const PLACE = `metaphase-review-${data.key}`;
+const STORE = `${PLACE} ${data.digest}`;
 const SAME_UM = 5;
 const apartUm = (a, b) => Math.hypot((a.x - b.x) * summary.mpp_x, (a.y - b.y) * summary.mpp_y);
 const inHotspot = ({ x, y }) => x >= data.field[0] - 1e-6 && y >= data.field[1] - 1e-6 && x <= data.field[2] + 1e-6 && y <= data.field[3] + 1e-6;
@@ -22,9 +23,16 @@ function decided() {
   return { decisions: review.items.filter((item) => item.label).map(({ x, y, label }) => ({ x, y, label })), searched: review.searched };
 }
 
+// Decisions of format 1 name no digest, so they go to the first image that is opened at their path.
+function inherited() {
+  if (!localStorage.getItem(PLACE)) return null;
+  localStorage[`${PLACE} heir`] ??= STORE;
+  return localStorage[`${PLACE} heir`] === STORE ? localStorage.getItem(PLACE) : null;
+}
+
 function load() {
   try {
-    adopt(JSON.parse(localStorage.getItem(STORE)) ?? { decisions: [], searched: null });
+    adopt(JSON.parse(localStorage.getItem(STORE) ?? inherited()) ?? { decisions: [], searched: null });
   } catch {
     adopt({ decisions: [], searched: null });
   }
@@ -42,8 +50,9 @@ function store() {
 function exportReview() {
   const content = {
     format: "metaphase-review",
-    format_version: 1,
+    format_version: 2,
     source: summary.source,
+    digest: data.digest,
     size_px: [summary.width_px, summary.height_px],
     mpp: [summary.mpp_x, summary.mpp_y],
     ...decided(),
@@ -56,9 +65,10 @@ function exportReview() {
 // The file's decisions win; those that it lacks are kept.
 async function importReview(file) {
   const content = JSON.parse(await file.text());
-  if (content.format !== "metaphase-review" || content.format_version !== 1) throw Error("it is not a review that this page can read");
+  if (content.format !== "metaphase-review" || ![1, 2].includes(content.format_version)) throw Error("it is not a review that this page can read");
   if (`${content.size_px}` !== `${[summary.width_px, summary.height_px]}`) throw Error("it is a review of another image");
-  if (content.source !== summary.source && !confirm(`This review is of ${content.source}. Use it for ${summary.source}?`)) return;
+  const same = content.digest ? content.digest === data.digest : content.source === summary.source;
+  if (!same && !confirm(`This review is of another file, then at ${content.source}. Use it for ${summary.source}?`)) return;
   const kept = decided().decisions.filter((own) => !content.decisions.some((other) => apartUm(own, other) < SAME_UM));
   adopt({ decisions: [...content.decisions, ...kept], searched: content.searched ?? review.searched });
 }
