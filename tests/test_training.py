@@ -203,6 +203,14 @@ def test_a_wrong_recipe_is_refused_before_anything_is_written(change, cause, dra
     assert not (tmp_path / "out").exists()
 
 
+def test_a_run_is_not_resumed_on_other_images_of_the_same_names(trained, drawn, tmp_path):
+    shutil.copytree(drawn, tmp_path / "data")
+    first, second = sorted((tmp_path / "data").glob("*.png"))[:2]
+    shutil.copy(second, first)
+    with pytest.raises(TrainingError, match="other data"):
+        train(str(drawn / "mitosis.yaml"), tmp_path / "data", trained)
+
+
 def test_another_runs_folder_is_never_overwritten(trained, drawn):
     with pytest.raises(TrainingError, match="another recipe"):
         train(str(drawn / "nuclei.yaml"), drawn, trained)

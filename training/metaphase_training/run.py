@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from metaphase.annotations.labels import LABELS
 from metaphase.bundles.runners import Device, choose_engine
 from metaphase.errors import reported_as
-from metaphase.files import is_hidden, write_folder
+from metaphase.files import is_hidden, sampled_digest, write_folder
 from metaphase.parallel import thread_count
 from metaphase_training.context import Run
 from metaphase_training.data.sets import Splits, load_splits
@@ -90,13 +90,14 @@ def train(
 
 def _claim(out: Path, settings: Recipe, splits: Splits) -> None:
     """Refuse a folder that holds anything but this same run."""
-    record = {"recipe": settings.model_dump(mode="json"), "train_labels_sha256": _fingerprint(splits)}
+    marks = _fingerprints(splits)
+    record = {"recipe": settings.model_dump(mode="json"), **marks}
     path = out / RECORD_FILE
     if path.exists():
         with reported_as(TrainingError, str(path)):
             stored = json.loads(path.read_bytes())
             same = TypeAdapter(AnyRecipe).validate_python(stored["recipe"]) == settings
-        if not same or stored["train_labels_sha256"] != record["train_labels_sha256"]:
+        if not same or any(stored.get(key, mark) != mark for key, mark in marks.items()):
             raise TrainingError(
                 f"{out}: holds a run with another recipe (see {RECORD_FILE}) or other data; choose another --out"
             )
@@ -106,9 +107,13 @@ def _claim(out: Path, settings: Recipe, splits: Splits) -> None:
         write_folder(out, {RECORD_FILE: json.dumps(record, indent=1, ensure_ascii=False) + "\n"})
 
 
-def _fingerprint(splits: Splits) -> str:
-    rows = [
+def _fingerprints(splits: Splits) -> dict[str, str]:
+    labels = [
         (example.listed.path.name, example.listed.mpp, [example.points(label).tolist() for label in LABELS])
         for example in splits.train
     ]
-    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
+    images = list(map(sampled_digest, dict.fromkeys(example.listed.path for example in splits.train)))
+    return {
+        key: hashlib.sha256(json.dumps(rows).encode()).hexdigest()
+        for key, rows in (("train_labels_sha256", labels), ("train_images_sha256", images))
+    }
