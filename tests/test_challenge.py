@@ -109,7 +109,7 @@ def test_the_task_comes_from_the_environment(sample, job, tmp_path):
 
 
 def test_a_failure_is_one_line_and_writes_nothing(job, tmp_path):
-    assert "holds no TIFF" in refusal(*job, program=PROCESS)
+    assert "no file in this folder is a TIFF" in refusal(*job, program=PROCESS)
     (tmp_path / "in/a.tif").touch()
     assert "a.tif: cannot be read: the file is empty" in refusal(*job, program=PROCESS)
     assert not (tmp_path / "out").exists()

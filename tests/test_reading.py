@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from metaphase import ImageError, PixelSizeError
 from metaphase.images import tiff
-from metaphase.images.reader import open_image
+from metaphase.images.reader import find_images, open_image
 from metaphase.synthetic import draw_sample
 from support import rgb
 
@@ -52,6 +52,8 @@ EXACT = {
     "plain.png": PIL.Image.fromarray(PIXELS).save,
     "rgba.png": PIL.Image.fromarray(OPAQUE).save,
     "16-bit.png": lambda path: cv2.imwrite(path, WIDE[..., ::-1] * 257),
+    "plain.bmp": PIL.Image.fromarray(PIXELS).save,
+    "32-bit.BMP": PIL.Image.fromarray(OPAQUE).save,
     "png-misnamed.jpg": lambda path: PIL.Image.fromarray(PIXELS).save(path, "PNG"),
     "Präparat 標本.mha": write_mha,
     "rgba.mha": lambda path: write_mha(path, OPAQUE, compress=False),
@@ -65,6 +67,7 @@ LOSSY = {
     "ycbcr-raw.tif": PIL.Image.fromarray(PIXELS).convert("YCbCr").save,
     "palette.tif": PIL.Image.fromarray(PIXELS).quantize().save,
     "palette.png": PIL.Image.fromarray(PIXELS).quantize().save,
+    "palette.bmp": PIL.Image.fromarray(PIXELS).quantize().save,
 }
 
 
@@ -131,6 +134,7 @@ PLACEHOLDERS = {
     "72.tif": write_tiff(PIXELS, resolution=(72, 72), resolutionunit="inch"),
     "one.ome.tif": write_tiff(PIXELS, metadata={"PhysicalSizeX": 1.0, "PhysicalSizeY": 1.0}),
     "96.jpg": lambda path: PIL.Image.fromarray(PIXELS).save(path, dpi=(96, 96)),
+    "96.bmp": PIL.Image.fromarray(PIXELS).save,
     "none.png": PIL.Image.fromarray(PIXELS).save,
     "one.mha": write_mha,
 }
@@ -150,7 +154,7 @@ def test_an_impossible_given_size_is_refused(mpp):
 
 
 @pytest.mark.parametrize(
-    "name", ["plain.tif", "tiled-big-endian.tif", "plain.png", "plain.jpg", "one-plane.mha", "rgba.mha"]
+    "name", ["plain.tif", "tiled-big-endian.tif", "plain.png", "plain.jpg", "plain.bmp", "one-plane.mha", "rgba.mha"]
 )
 @given(share=st.floats(0, 0.97))
 def test_a_truncated_file_is_never_taken_for_a_whole_one(name, share, tmp_path_factory):
@@ -179,12 +183,93 @@ def test_an_oversized_file_is_refused_from_its_header(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", ["large.jpg", "large.png"])
+@pytest.mark.parametrize("name", ["large.jpg", "large.png", "large.bmp"])
 def test_a_picture_past_pillows_own_limit_is_read(name, tmp_path):
     limit = PIL.Image.MAX_IMAGE_PIXELS
     PIL.Image.new("L", (14000, 13000), 200).save(tmp_path / name)
     assert open_image(tmp_path / name, 0.25).read_rgb(13999, 12999, 14000, 13000).tolist() == [[[200] * 3]]
     assert limit == PIL.Image.MAX_IMAGE_PIXELS
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_qptiff_names_its_channels(streamed, tmp_path, monkeypatch):
+    monkeypatch.setattr(tiff, "STREAM_ABOVE_PIXELS", 100 if streamed else 10**6)
+    names, shared = ("Opal 520", "DAPI", "Sample AF"), {"software": "PerkinElmer-QPI", "metadata": None}
+    root = "PerkinElmer-QPI-ImageDescription"
+    with tifffile.TiffWriter(tmp_path / "a.qptiff") as writer:
+        for step in (1, 2):
+            for name, plane in zip(names, PIXELS[::step, ::step].transpose(2, 0, 1), strict=True):
+                text = f'<?xml version="1.0" encoding="utf-16"?><{root}><Name>{name}</Name></{root}>'
+                size = {"resolution": (20000 / step,) * 2, "resolutionunit": "centimeter"}
+                writer.write(plane, tile=(32, 32), description=text, **size, **shared)
+            if step == 1:
+                writer.write(PIXELS[::8, ::8], **shared)  # the thumbnail
+    (image,) = map(open_image, find_images(tmp_path))
+    assert (image.raster.channel_names, image.mpp, len(image.raster.levels)) == (names, (0.5, 0.5), streamed)
+    np.testing.assert_array_equal(image.read(0, 0, *image.size), PIXELS)
+
+
+def test_a_format_that_cannot_be_read_is_named_unless_it_was_converted(tmp_path):
+    for name in ("case1.vsi", "case10.tif", "case2.ND2", "case2_s1.ome.tif"):
+        tifffile.imwrite(tmp_path / name, PIXELS)
+    assert [path.name for path in find_images(tmp_path)] == ["case1.vsi", "case10.tif", "case2_s1.ome.tif"]
+    with pytest.raises(ImageError, match="case1.vsi.*convert it to OME-TIFF"):
+        open_image(tmp_path / "case1.vsi", 0.25)
+
+
+def write_series(path, *parts):
+    with tifffile.TiffWriter(path) as writer:
+        for pixels, name, mpp in parts:
+            stated = {"PhysicalSizeX": mpp, "PhysicalSizeY": mpp} if mpp else {}
+            writer.write(pixels, tile=(32, 32), metadata={"Name": name, **stated})
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_converted_slide_is_read_past_its_label_overview_and_levels(streamed, tmp_path, monkeypatch):
+    monkeypatch.setattr(tiff, "STREAM_ABOVE_PIXELS", 100 if streamed else 10**6)
+    label, overview = (np.tile(PIXELS, (2, 1, 1)), "label image", 0.23), (PIXELS[:50], "", 4)
+    write_series(tmp_path / "a.ome.tif", label, overview, (PIXELS, "40x", 0.23), (PIXELS[::3, ::3], "40x #2", 0.23))
+    assert open_image(tmp_path / "a.ome.tif").mpp == (0.23, 0.23)
+    np.testing.assert_array_equal(rgb(tmp_path / "a.ome.tif"), PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("name", "second", "mpp"), [("a.tif", PIXELS, None), ("a.ome.tif", PIXELS, None), ("a.ome.tif", PIXELS[:70], 0.25)]
+)
+def test_a_file_of_several_scenes_is_refused(name, second, mpp, tmp_path):
+    write_series(tmp_path / name, (PIXELS, "first", mpp), (second, "second", mpp))
+    with pytest.raises(ImageError, match="it holds 2 images"):
+        open_image(tmp_path / name, 0.25)
+
+
+def write_linked_files(folder, fields):
+    """Each plane in a file of its own, and all of them described in each."""
+    images, planes = "", []
+    for mpp, channels in fields:
+        named = "".join(f'<Channel Name="{name}"/>' for name in channels)
+        data = "".join(
+            f'<TiffData FirstC="{c}" IFD="0"><UUID FileName="{n}.ome.tif">urn:uuid:{n}</UUID></TiffData>'
+            for c, n in enumerate(range(len(planes), len(planes) + len(channels)))
+        )
+        images += (
+            f'<Image><Pixels DimensionOrder="XYCZT" SizeX="208" SizeY="160" SizeC="{len(channels)}" SizeZ="1" '
+            f'SizeT="1" PhysicalSizeX="{mpp}" PhysicalSizeY="{mpp}">{named}{data}</Pixels></Image>'
+        )
+        planes += channels.values()
+    for n, plane in enumerate(planes):
+        text = f'<?xml version="1.0"?><OME UUID="urn:uuid:{n}">{images}</OME>'
+        tifffile.imwrite(folder / f"{n}.ome.tif", plane, description=text, metadata=None)
+
+
+def test_each_file_of_a_linked_set_gives_its_own_field_and_needs_all_its_channels(tmp_path):
+    red, green, blue = PIXELS.transpose(2, 0, 1)
+    write_linked_files(tmp_path, [(0.5, {"DAPI": blue, "CD8": red}), (0.25, {"CD3": red, "Hoechst": green})])
+    image = open_image(tmp_path / "2.ome.tif")
+    assert (image.mpp, image.raster.channel_names) == ((0.25, 0.25), ("CD3", "Hoechst"))
+    np.testing.assert_array_equal(image.read(0, 0, *image.size), PIXELS[..., :2])
+    (tmp_path / "0.ome.tif").unlink()
+    with pytest.raises(ImageError, match="planes are missing"):
+        open_image(tmp_path / "1.ome.tif")
 
 
 def test_a_stack_is_refused(tmp_path):

@@ -8,7 +8,7 @@ from metaphase.console import complain
 from metaphase.detector import Detector
 from metaphase.errors import MetaphaseError, reported_as
 from metaphase.files import write_folder
-from metaphase.images.reader import decode_image, find_images, read_header
+from metaphase.images.reader import FORMATS, decode_image, find_images, read_header
 from metaphase.result import POINT_NAMES
 
 ASSUMED_MPP = 0.25
@@ -20,7 +20,7 @@ _RANKED_FOLDER = "histopathology-roi-cropout"
 def process_folder(detector: Detector, source: Path, output: Path, points: str, file_name: str | None) -> list[str]:
     """One image gives the platform's single file; several get a folder each. Prints and returns the failures."""
     paths = find_images(source)
-    failures = [] if paths else [f"{source}: holds no TIFF, PNG, JPEG or MHA image"]
+    failures = [] if paths else [f"{source}: no file in this folder is {FORMATS}"]
     folders = [output] if len(paths) == 1 else [output / name for name in folder_names(paths, source)]
     for path, folder in zip(paths, folders, strict=True):
         try:

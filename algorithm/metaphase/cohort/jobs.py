@@ -16,7 +16,7 @@ from metaphase.bundles.runners import Device
 from metaphase.detector import Detector
 from metaphase.errors import ImageError, MetaphaseError, TableError
 from metaphase.files import sampled_digest
-from metaphase.images.reader import find_images, one_for_each_slide, slide_parts
+from metaphase.images.reader import FORMATS, find_images, one_for_each_slide, slide_parts
 from metaphase.mitosis.detector import MitosisDetector
 from metaphase.nuclei.detector import NucleiDetector
 from metaphase.version import VERSION
@@ -101,5 +101,5 @@ def _expand(path: Path, mpp: float | None, split: str | None) -> list[Job]:
         return [Job(image.path, image.mpp if mpp is None else mpp) for image in read_image_list(path, split)]
     images = find_images(path) if path.is_dir() else [path]
     if not images:
-        raise ImageError(f"{path}: the folder holds no slide, and no TIFF, PNG, JPEG or MHA image")
+        raise ImageError(f"{path}: no file in this folder is {FORMATS}")
     return [Job(image, mpp) for image in images]

@@ -1,11 +1,11 @@
-"""PNG and JPEG."""
+"""PNG, JPEG and BMP."""
 
 import logging
 import threading
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin
+from PIL import BmpImagePlugin, Image, ImageFile, JpegImagePlugin, PngImagePlugin
 
 from metaphase.images.header import MM_PER_INCH, Header
 from metaphase.images.image import Pair, Raster
@@ -15,7 +15,16 @@ logging.getLogger("imagecodecs").addHandler(logging.NullHandler())  # libpng's r
 _LIMIT_LOCK = threading.Lock()
 
 
-def read_png_header(path: Path) -> Header:
+def read_header(path: Path, start: bytes) -> Header:
+    """`start` is the file's first bytes."""
+    if start.startswith(b"\x89PNG"):
+        return _png_header(path)
+    return _pillow_header(
+        BmpImagePlugin.BmpImageFile if start.startswith(b"BM") else JpegImagePlugin.JpegImageFile, path
+    )
+
+
+def _png_header(path: Path) -> Header:
     def decode() -> Raster:
         import imagecodecs  # Pillow would drop the low byte of 16-bit colour
 
@@ -25,13 +34,14 @@ def read_png_header(path: Path) -> Header:
         return Header(*picture.size, decode, _spacing_mm(picture))
 
 
-def read_jpeg_header(path: Path) -> Header:
+def _pillow_header(kind: type[ImageFile.ImageFile], path: Path) -> Header:
     def decode() -> Raster:
         # Pillow, because imagecodecs fills a truncated JPEG with grey and says nothing.
-        with _open(JpegImagePlugin.JpegImageFile, path) as picture:
-            return Raster.from_array(np.asarray(picture.convert("RGB") if picture.mode == "CMYK" else picture))
+        with _open(kind, path) as picture:
+            plain = picture.mode in ("L", "RGB", "RGBA")
+            return Raster.from_array(np.asarray(picture if plain else picture.convert("RGB")))
 
-    with _open(JpegImagePlugin.JpegImageFile, path) as picture:
+    with _open(kind, path) as picture:
         return Header(*picture.size, decode, _spacing_mm(picture))
 
 

@@ -1,6 +1,7 @@
 """The one way in for pixels: files and arrays become an `Image`."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,17 +15,42 @@ ImageSource = str | os.PathLike[str] | np.ndarray | Image
 
 ARRAY_NAME = "<array>"
 _SLIDE_SUFFIXES = (".mrxs", ".vms", ".vmu", ".svslide", ".czi", ".dcm")  # not TIFF inside
-_TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".svs", ".ndpi", ".scn", ".bif", ".avs")
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".mha", *_TIFF_SUFFIXES, *_SLIDE_SUFFIXES)
+_TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".svs", ".ndpi", ".scn", ".bif", ".avs")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".mha", *_TIFF_SUFFIXES, *_SLIDE_SUFFIXES)
+# Refused by name: a .vsi would open as a TIFF, but holds only a preview.
+_UNREADABLE_SUFFIXES = (
+    ".vsi",
+    ".isyntax",
+    ".i2syntax",
+    ".kfb",
+    ".sdpc",
+    ".nd2",
+    ".lif",
+    ".oib",
+    ".oir",
+    ".ims",
+    ".jp2",
+)
+FORMATS = "a TIFF, PNG, JPEG, BMP or MHA image, or a slide"
 _DICOM_MARK = slice(128, 132)
 
 
 def find_images(folder: Path) -> list[Path]:
-    """Every image in `folder` and below it. A slide of several files counts once."""
-    named_like_images = (path for path in folder.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
+    """Every image in `folder` and below it, readable or not. A slide of several files counts once."""
+    suffixes = IMAGE_SUFFIXES + _UNREADABLE_SUFFIXES
+    named_like_images = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes)
     paths = sorted(path for path in named_like_images if not path.is_dir() and not is_hidden(path, folder))
     parts = {part for path in paths if path.suffix.lower() in (".vms", ".vmu") for part in slide_parts(path)}
-    return [path for path in one_for_each_slide(paths) if path not in parts]
+    passed_over = parts | _converted_originals(paths)
+    return [path for path in one_for_each_slide(paths) if path not in passed_over]
+
+
+def _converted_originals(paths: list[Path]) -> set[Path]:
+    """Unreadable files after which a readable one is named, as `a.ome.tif` or `a_s1.tif` is after `a.vsi`."""
+    unreadable = {path for path in paths if path.suffix.lower() in _UNREADABLE_SUFFIXES}
+    names = [path.name for path in paths if path not in unreadable]
+    stems = {name[: gap.start()] for name in names for gap in re.finditer(r"[\W_]", name)}
+    return {path for path in unreadable if path.stem in stems}
 
 
 def one_for_each_slide(paths: list[Path]) -> list[Path]:
@@ -70,6 +96,8 @@ def read_header(path: Path) -> Header:
     with reported_as(ImageError, f"{path}: cannot be read"):
         with path.open("rb") as file:
             start = file.read(_DICOM_MARK.stop)
+        if path.suffix.lower() in _UNREADABLE_SUFFIXES:
+            raise ValueError(f"{path.suffix} files are not supported; convert it to OME-TIFF")
         is_slide = bool(start) and (path.suffix.lower() in _SLIDE_SUFFIXES or start[_DICOM_MARK] == b"DICM")
         if start.startswith((b"II", b"MM")) and not is_slide:
             from metaphase.images import tiff
@@ -81,15 +109,15 @@ def read_header(path: Path) -> Header:
             from metaphase.images import slide
 
             return slide.read_header(path)
-        if start.startswith((b"\x89PNG", b"\xff\xd8")):
+        if start.startswith((b"\x89PNG", b"\xff\xd8", b"BM")):
             from metaphase.images import pictures
 
-            return pictures.read_png_header(path) if b"PNG" in start[:4] else pictures.read_jpeg_header(path)
+            return pictures.read_header(path, start)
         if start and path.suffix.lower() == ".mha":
             from metaphase.images import metaimage
 
             return metaimage.read_header(path)
-        raise ValueError("it is not a TIFF, PNG, JPEG or MHA image, nor a slide" if start else "the file is empty")
+        raise ValueError(f"it is not {FORMATS}" if start else "the file is empty")
 
 
 def decode_image(path: Path, header: Header, mpp: float | None) -> Image:

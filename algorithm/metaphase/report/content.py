@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from metaphase.files import sampled_digest
-from metaphase.images.reader import ARRAY_NAME
 from metaphase.images.tissue import Tissue
 from metaphase.mitosis.hotspot import Hotspot
 from metaphase.report import pictures
@@ -45,7 +44,7 @@ def nuclei_content(tissue: Tissue, xy: np.ndarray) -> dict[str, Any]:
 
 def _shared_content(tissue: Tissue, xy: np.ndarray, field: np.ndarray) -> dict[str, Any]:
     image, overview = tissue.image, pictures.overview(tissue)
-    is_file = image.name != ARRAY_NAME
+    is_file = Path(image.name).is_file()
     place = f"{os.path.realpath(image.name)!a} {image.size}" if is_file else overview
     return {
         # The browser keeps decisions under these two. Cameras and containers give one path to many images.
