@@ -1,4 +1,6 @@
+import os
 import struct
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -207,6 +209,30 @@ def test_a_qptiff_names_its_channels(streamed, tmp_path, monkeypatch):
     (image,) = map(open_image, find_images(tmp_path))
     assert (image.raster.channel_names, image.mpp, len(image.raster.levels)) == (names, (0.5, 0.5), streamed)
     np.testing.assert_array_equal(image.read(0, 0, *image.size), PIXELS)
+
+
+def test_linked_folders_are_searched_once(tmp_path):
+    for name in ("in/own/a.tif", "archive/case/b.tif", "unrelated.tif", "in/@eaDir/thumbnail.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    for link, target in {"case": "archive/case", "latest": "in/own", "case/loop": "in", "up": "."}.items():
+        (tmp_path / "in" / link).symlink_to(tmp_path / target)
+    assert find_images(tmp_path / "in") == [tmp_path / "in/case/b.tif", tmp_path / "in/own/a.tif"]
+
+
+def test_a_locked_folder_is_a_bad_input(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.chmod(0o755)
+    for name in ("locked", "lost+found"):
+        Path(name).mkdir(0o000)
+    user = os.geteuid()
+    os.seteuid(user or 65534)  # nothing is locked to root
+    try:
+        (locked,) = find_images(Path())
+        with pytest.raises(ImageError, match="locked: cannot be read.*Permission denied"):
+            open_image(locked)
+    finally:
+        os.seteuid(user)
 
 
 def test_a_format_that_cannot_be_read_is_named_unless_it_was_converted(tmp_path):

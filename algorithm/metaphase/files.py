@@ -57,11 +57,6 @@ def _write(path: Path, text: Text) -> None:
         file.writelines([text] if isinstance(text, str) else text)
 
 
-def is_hidden(path: Path, below: Path) -> bool:
-    """Whether `path` is, or lies in, a dot file below `below`, such as macOS's `._` companions."""
-    return any(part.startswith(".") for part in Path(os.path.relpath(path, below)).parts)
-
-
 def sampled_digest(path: Path) -> str:
     """A file's size, and a digest of its start, middle and end: reading a whole slide would take too long."""
     size, digest = path.stat().st_size, hashlib.sha256()

@@ -14,7 +14,8 @@ from pydantic import TypeAdapter
 from metaphase.annotations.labels import LABELS
 from metaphase.bundles.runners import Device, choose_engine
 from metaphase.errors import reported_as
-from metaphase.files import is_hidden, sampled_digest, write_folder
+from metaphase.files import sampled_digest, write_folder
+from metaphase.listing import is_users
 from metaphase.parallel import thread_count
 from metaphase_training.context import Run
 from metaphase_training.data.sets import Splits, load_splits
@@ -101,7 +102,7 @@ def _claim(out: Path, settings: Recipe, splits: Splits) -> None:
             raise TrainingError(
                 f"{out}: holds a run with another recipe (see {RECORD_FILE}) or other data; choose another --out"
             )
-    elif out.exists() and not all(is_hidden(entry, out) for entry in out.iterdir()):
+    elif out.exists() and any(is_users(entry.name) for entry in out.iterdir()):
         raise TrainingError(f"{out}: is not empty; choose another --out")
     else:
         write_folder(out, {RECORD_FILE: json.dumps(record, indent=1, ensure_ascii=False) + "\n"})

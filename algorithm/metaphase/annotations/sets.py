@@ -12,8 +12,8 @@ from metaphase.annotations.review import Review, read_review
 from metaphase.annotations.sidecars import image_stems, is_mitos_overlay, is_sidecar, is_tupac, origin_of, read_sidecars
 from metaphase.annotations.table import TABLE_SUFFIXES, Row, table_columns
 from metaphase.errors import TableError
-from metaphase.files import is_hidden
 from metaphase.images.reader import find_images, read_header
+from metaphase.listing import files_below
 from metaphase.result import SUMMARY_FILE
 
 _SNIFF_BYTES = 4096
@@ -56,7 +56,7 @@ def open_set(path: Path, images: Path | None = None) -> LabelledSet:
     root = Path(os.path.normpath(path if path.is_dir() else path.parent))
     if path.is_dir() and (root / IMAGES_FILE).is_file() and (root / POINTS_FILE).is_file():
         return _table_set(path, read_image_list(root / IMAGES_FILE), root / POINTS_FILE)
-    files = _files_below(root) if path.is_dir() else [root / path.name]
+    files = _files_but_results(root) if path.is_dir() else [root / path.name]
     kinds = defaultdict(list)
     for file in files:
         kinds[_kind(file, root)].append(file)
@@ -84,9 +84,9 @@ def open_set(path: Path, images: Path | None = None) -> LabelledSet:
     return found
 
 
-def _files_below(root: Path) -> list[Path]:
+def _files_but_results(root: Path) -> list[Path]:
     """Of a folder of results, only a review is a label."""
-    files = [file for file in sorted(root.rglob("*")) if file.is_file() and not is_hidden(file, root)]
+    files = [file for file in files_below(root) if file.is_file()]
     results = {file.parent for file in files if file.name == SUMMARY_FILE}
     return [file for file in files if file.parent not in results or _kind(file, root) == "review"]
 

@@ -12,7 +12,7 @@ from metaphase.bundles.bundle import DESCRIPTION_FILE
 from metaphase.challenge.job import process_folder
 from metaphase.console import command_line
 from metaphase.errors import BundleError
-from metaphase.files import is_hidden
+from metaphase.listing import files_below
 from metaphase.mitosis.detector import MitosisDetector
 from metaphase.nuclei.detector import NucleiDetector
 
@@ -64,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _uploaded_bundle(folder: Path) -> Path | None:
     """The platform unpacks an archive there as it is, so the bundle may lie in a folder of its own."""
-    contents = [path for path in folder.rglob("*") if not is_hidden(path, folder)]
+    contents = files_below(folder) if folder.exists() else []
     bundles = [path.parent for path in contents if path.name == DESCRIPTION_FILE]
     if contents and len(bundles) != 1:
         raise BundleError(f"{folder}: must hold one bundle, with its {DESCRIPTION_FILE}, but holds {len(bundles)}")

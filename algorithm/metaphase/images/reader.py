@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from metaphase.errors import ImageError, PixelSizeError, reported_as
-from metaphase.files import is_hidden
 from metaphase.images.header import Header, checked_mpp
 from metaphase.images.image import MAX_AREA_MM2, Image, Pair, Raster
+from metaphase.listing import files_below
 
 ImageSource = str | os.PathLike[str] | np.ndarray | Image
 
@@ -38,8 +38,7 @@ _DICOM_MARK = slice(128, 132)
 def find_images(folder: Path) -> list[Path]:
     """Every image in `folder` and below it, readable or not. A slide of several files counts once."""
     suffixes = IMAGE_SUFFIXES + _UNREADABLE_SUFFIXES
-    named_like_images = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes)
-    paths = sorted(path for path in named_like_images if not path.is_dir() and not is_hidden(path, folder))
+    paths = [path for path in files_below(folder) if path.suffix.lower() in suffixes or path.is_dir()]
     parts = {part for path in paths if path.suffix.lower() in (".vms", ".vmu") for part in slide_parts(path)}
     passed_over = parts | _converted_originals(paths)
     return [path for path in one_for_each_slide(paths) if path not in passed_over]
