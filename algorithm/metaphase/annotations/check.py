@@ -1,6 +1,5 @@
 """`metaphase data check`: what a set holds, and what is wrong with it."""
 
-import hashlib
 from collections import Counter, defaultdict
 from itertools import batched
 from pathlib import Path
@@ -11,12 +10,12 @@ import numpy as np
 from metaphase.annotations.dataset import ListedImage
 from metaphase.annotations.sets import LabelledSet
 from metaphase.errors import MetaphaseError
+from metaphase.files import sampled_digest
 from metaphase.images.reader import open_image, pixel_size, read_header
 from metaphase.images.resample import Resampled
 from metaphase.sheets import draw_sheet
 
 _COLUMNS, _ROWS_PER_LABEL, _SIDE_PX, _SHEET_MPP = 10, 3, 128, 0.25
-_HASHED_BYTES = 2**20
 
 
 def count_rows(found: LabelledSet) -> list[list[str]]:
@@ -41,8 +40,7 @@ def find_problems(found: LabelledSet, mpp: float | None) -> list[str]:
         if not image.path.is_file():
             problems.append(f"{image.path}: is listed, but missing")
             continue
-        with image.path.open("rb") as file:
-            copies[image.path.stat().st_size, hashlib.sha256(file.read(_HASHED_BYTES)).digest()].append(image)
+        copies[sampled_digest(image.path)].append(image)
         problems += _image_problems(image, found, mpp)
     for case, among in splits.items():
         if len(among) > 1:
