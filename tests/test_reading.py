@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from metaphase import ImageError, PixelSizeError
 from metaphase.images import tiff
-from metaphase.images.reader import find_images, open_image
+from metaphase.images.finding import find_images
+from metaphase.images.reader import open_image
 from metaphase.synthetic import draw_sample
 from support import rgb
 
@@ -236,9 +237,10 @@ def test_a_locked_folder_is_a_bad_input(tmp_path, monkeypatch):
 
 
 def test_a_format_that_cannot_be_read_is_named_unless_it_was_converted(tmp_path):
-    for name in ("case1.vsi", "case10.tif", "case2.ND2", "case2_s1.ome.tif"):
+    (tmp_path / "other").mkdir()
+    for name in ("case1.vsi", "case10.tif", "case2.ND2", "case2_s1.ome.tif", "other/case1.tif"):
         tifffile.imwrite(tmp_path / name, PIXELS)
-    assert [path.name for path in find_images(tmp_path)] == ["case1.vsi", "case10.tif", "case2_s1.ome.tif"]
+    assert [path.name for path in find_images(tmp_path)] == ["case1.vsi", "case10.tif", "case2_s1.ome.tif", "case1.tif"]
     with pytest.raises(ImageError, match="case1.vsi.*convert it to OME-TIFF"):
         open_image(tmp_path / "case1.vsi", 0.25)
 

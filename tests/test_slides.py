@@ -13,8 +13,9 @@ import metaphase
 from metaphase import ImageError, TableError
 from metaphase.annotations.sets import open_set
 from metaphase.images import tiff
+from metaphase.images.finding import find_images
 from metaphase.images.image import Image, Level, Raster
-from metaphase.images.reader import find_images, open_image
+from metaphase.images.reader import open_image
 from metaphase.images.resample import Resampled
 from metaphase.mitosis.grading import describe_count
 from metaphase.mitosis.hotspot import Hotspot, fullest_window

@@ -12,7 +12,8 @@ from metaphase.annotations.review import Review, read_review
 from metaphase.annotations.sidecars import image_stems, is_mitos_overlay, is_sidecar, is_tupac, origin_of, read_sidecars
 from metaphase.annotations.table import TABLE_SUFFIXES, Row, table_columns
 from metaphase.errors import TableError
-from metaphase.images.reader import find_images, read_header
+from metaphase.images.finding import find_images
+from metaphase.images.reader import read_header
 from metaphase.listing import files_below
 from metaphase.result import SUMMARY_FILE
 

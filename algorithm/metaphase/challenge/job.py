@@ -8,7 +8,8 @@ from metaphase.console import complain
 from metaphase.detector import Detector
 from metaphase.errors import MetaphaseError, reported_as
 from metaphase.files import write_folder
-from metaphase.images.reader import FORMATS, decode_image, find_images, read_header
+from metaphase.images.finding import find_images
+from metaphase.images.reader import FORMATS, decode_image, read_header
 from metaphase.result import POINT_NAMES
 
 ASSUMED_MPP = 0.25

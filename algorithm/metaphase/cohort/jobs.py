@@ -16,7 +16,8 @@ from metaphase.bundles.runners import Device
 from metaphase.detector import Detector
 from metaphase.errors import ImageError, MetaphaseError, TableError
 from metaphase.files import sampled_digest
-from metaphase.images.reader import FORMATS, find_images, one_for_each_slide, slide_parts
+from metaphase.images.finding import find_images, one_for_each_slide, slide_parts
+from metaphase.images.reader import FORMATS
 from metaphase.mitosis.detector import MitosisDetector
 from metaphase.nuclei.detector import NucleiDetector
 from metaphase.version import VERSION

@@ -23,8 +23,9 @@ from metaphase.evaluation.metrics import (
     count_greedy_matches,
     summarise,
 )
+from metaphase.images.finding import find_images
 from metaphase.images.header import checked_mpp
-from metaphase.images.reader import find_images, read_header
+from metaphase.images.reader import read_header
 
 _OUTPUT_FILE = OUTPUT_FILES["mitosis"]
 _BOX_UM, _MIN_OVERLAP = 22.5, 0.5

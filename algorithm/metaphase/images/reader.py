@@ -1,7 +1,6 @@
 """The one way in for pixels: files and arrays become an `Image`."""
 
 import os
-import re
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from metaphase.errors import ImageError, PixelSizeError, reported_as
 from metaphase.images.header import Header, checked_mpp
 from metaphase.images.image import MAX_AREA_MM2, Image, Pair, Raster
-from metaphase.listing import files_below
 
 ImageSource = str | os.PathLike[str] | np.ndarray | Image
 
@@ -18,7 +16,7 @@ _SLIDE_SUFFIXES = (".mrxs", ".vms", ".vmu", ".svslide", ".czi", ".dcm")  # not T
 _TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".svs", ".ndpi", ".scn", ".bif", ".avs")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".mha", *_TIFF_SUFFIXES, *_SLIDE_SUFFIXES)
 # Refused by name: a .vsi would open as a TIFF, but holds only a preview.
-_UNREADABLE_SUFFIXES = (
+UNREADABLE_SUFFIXES = (
     ".vsi",
     ".isyntax",
     ".i2syntax",
@@ -33,49 +31,6 @@ _UNREADABLE_SUFFIXES = (
 )
 FORMATS = "a TIFF, PNG, JPEG, BMP or MHA image, or a slide"
 _DICOM_MARK = slice(128, 132)
-
-
-def find_images(folder: Path) -> list[Path]:
-    """Every image in `folder` and below it, readable or not. A slide of several files counts once."""
-    suffixes = IMAGE_SUFFIXES + _UNREADABLE_SUFFIXES
-    paths = [path for path in files_below(folder) if path.suffix.lower() in suffixes or path.is_dir()]
-    parts = {part for path in paths if path.suffix.lower() in (".vms", ".vmu") for part in slide_parts(path)}
-    passed_over = parts | _converted_originals(paths)
-    return [path for path in one_for_each_slide(paths) if path not in passed_over]
-
-
-def _converted_originals(paths: list[Path]) -> set[Path]:
-    """Unreadable files after which a readable one is named, as `a.ome.tif` or `a_s1.tif` is after `a.vsi`."""
-    unreadable = {path for path in paths if path.suffix.lower() in _UNREADABLE_SUFFIXES}
-    names = [path.name for path in paths if path not in unreadable]
-    stems = {name[: gap.start()] for name in names for gap in re.finditer(r"[\W_]", name)}
-    return {path for path in unreadable if path.stem in stems}
-
-
-def one_for_each_slide(paths: list[Path]) -> list[Path]:
-    """Without the further files of a DICOM series."""
-    slides: dict[tuple[Path, str], Path] = {}
-    for path in paths:
-        if path.suffix.lower() == ".dcm":
-            from metaphase.images.slide import dicom_series
-
-            slides.setdefault((path.parent, dicom_series(path)), path)
-        else:
-            slides[path.parent, path.name] = path
-    return list(slides.values())
-
-
-def slide_parts(path: Path) -> list[Path]:
-    """The other files that may hold a slide's pixels."""
-    match path.suffix.lower():
-        case ".mrxs":
-            return sorted(path.with_suffix("").glob("*"))
-        case ".dcm":
-            return sorted(other for other in path.parent.iterdir() if other.suffix == path.suffix and other != path)
-        case ".vms" | ".vmu":
-            named = {line.partition("=")[2].strip() for line in path.read_text(errors="replace").splitlines()}
-            return sorted(other for other in path.parent.iterdir() if other.name in named)
-    return []
 
 
 def open_image(source: ImageSource, mpp: float | None = None) -> Image:
@@ -95,7 +50,7 @@ def read_header(path: Path) -> Header:
     with reported_as(ImageError, f"{path}: cannot be read"):
         with path.open("rb") as file:
             start = file.read(_DICOM_MARK.stop)
-        if path.suffix.lower() in _UNREADABLE_SUFFIXES:
+        if path.suffix.lower() in UNREADABLE_SUFFIXES:
             raise ValueError(f"{path.suffix} files are not supported; convert it to OME-TIFF")
         is_slide = bool(start) and (path.suffix.lower() in _SLIDE_SUFFIXES or start[_DICOM_MARK] == b"DICM")
         if start.startswith((b"II", b"MM")) and not is_slide:
